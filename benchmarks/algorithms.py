@@ -1,4 +1,4 @@
-"""Prints the table of docs/algorithms.md: each workload on each chip, judged against its oracle."""
+"""Prints the table of docs/figures/workloads.md: each workload on each chip, judged against its oracle."""
 
 import argparse
 import sys

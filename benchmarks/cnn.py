@@ -1,4 +1,4 @@
-"""Times the N-MNIST CNN on the native engine, on sinabs and on snnTorch, and prints the tables of docs/nir.md.
+"""Times the N-MNIST CNN on the native engine, sinabs and snnTorch, for docs/figures/trained-networks.md.
 
     python benchmarks/cnn.py --data FOLDER [--peer-python PYTHON] [--targets upmem spinnaker ...]
 

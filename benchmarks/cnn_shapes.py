@@ -1,4 +1,4 @@
-"""Times spiking CNNs of several shapes on the native engine and on SpikingJelly, and prints a table of docs/nir.md.
+"""Times spiking CNNs of several shapes on the native engine and on SpikingJelly, for docs/figures/trained-networks.md.
 
     python benchmarks/cnn_shapes.py --peer-python PYTHON [NETWORK ...]
 

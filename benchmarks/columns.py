@@ -1,6 +1,6 @@
 """Montyll by scan and by index: on the native engine, and modelled on DPUs from counted instructions.
 
-python benchmarks/columns.py [--plot docs/columns.png] [--most 64] [--emulate 256] [--ranks 2]
+python benchmarks/columns.py [--plot docs/images/columns.png] [--most 64] [--emulate 256] [--ranks 2]
 """
 
 import argparse

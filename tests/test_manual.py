@@ -19,7 +19,7 @@ from support.cli import axonc as command
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 ALL_PROSE = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *PAGES]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # Wall times vary, and modelled ones depend on the installed extras.
@@ -28,6 +28,10 @@ TIME_OR_ENERGY = re.compile(r"(?<!from )(?<!to )\b[\d.]+ [pnµmk]?[sJ]\b")
 
 def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
+
+
+def short_name(path):
+    return path.relative_to(ROOT).as_posix()
 
 
 def blocks(name, kind):
@@ -73,17 +77,17 @@ def test_the_readme_shows_its_first_command_with_the_real_model_and_output():
 
 @pytest.mark.slow
 def test_the_tutorial():
-    follow("docs/tutorial.md")
+    follow("docs/getting-started/tutorial.md")
     assert "tiring" in next(Path("chips/spinnaker/target/kernels").iterdir()).read_text()
 
 
 def test_the_example_of_the_api():
-    follow("docs/python.md")
+    follow("docs/reference/python.md")
     assert Path("cuba.html").exists()
 
 
 def test_the_examples_of_stimuli(capsys):
-    follow("docs/stimuli.md")
+    follow("docs/guides/stimuli.md")
     assert capsys.readouterr().out == "(30, 2)\n"
 
 
@@ -91,8 +95,8 @@ def test_the_made_up_target_works_and_its_check_can_fail(monkeypatch):
     module = types.ModuleType("axonc.targets.tiny.target")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(TARGETS, "tiny", "tiny")
-    exec("\n".join(blocks("docs/adding-a-target.md", "python")), vars(module))
-    follow("docs/adding-a-target.md", ("nn", "console"))
+    exec("\n".join(blocks("docs/internals/adding-a-target.md", "python")), vars(module))
+    follow("docs/internals/adding-a-target.md", ("nn", "console"))
     assert command("check", "examples/cuba.nn", "--target", "tiny").status == 3
     assert "from core 1" in command("inspect", "built", "--neuron", "cells[299]").out
 
@@ -106,7 +110,7 @@ def test_the_made_up_target_works_and_its_check_can_fail(monkeypatch):
 def test_every_command_and_option_is_documented():
     group = typer.main.get_command(app)
     options = {flag for each in (group, *group.commands.values()) for given in each.params for flag in given.opts}
-    flags, words = {flag for flag in options if flag.startswith("-")}, code_words("docs/commands.md")
+    flags, words = {flag for flag in options if flag.startswith("-")}, code_words("docs/reference/commands.md")
     assert {*group.commands, *flags, *TARGETS} - words == set()
     assert {word for word in words if word.startswith("--")} - flags == {"--help"}
 
@@ -124,9 +128,9 @@ def test_every_key_and_file_is_documented():
         "inspect built --core 0",
     ):
         keys |= command(*typed.split(), "--json").json.keys()
-    assert keys - code_words("docs/commands.md") == set()
-    assert json.loads(Path("built/manifest.json").read_text()).keys() - code_words("docs/formats.md") == set()
-    assert {file.stem for file in Path("built").iterdir()} - code_words("docs/formats.md") == set()
+    assert keys - code_words("docs/reference/commands.md") == set()
+    assert json.loads(Path("built/manifest.json").read_text()).keys() - code_words("docs/reference/formats.md") == set()
+    assert {file.stem for file in Path("built").iterdir()} - code_words("docs/reference/formats.md") == set()
 
 
 def test_every_public_name_is_documented():
@@ -137,7 +141,7 @@ def test_every_public_name_is_documented():
         for base in kind.__mro__:
             if base.__module__.startswith("axonc"):
                 names |= {*vars(base), *inspect.get_annotations(base)}
-    assert {name for name in names if not name.startswith("_")} - code_words("docs/python.md") == set()
+    assert {name for name in names if not name.startswith("_")} - code_words("docs/reference/python.md") == set()
 
 
 def anchors(path):
@@ -145,7 +149,7 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("path", ALL_PROSE, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", ALL_PROSE, ids=short_name)
 def test_links_resolve(path):
     prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page(path)))
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
@@ -155,12 +159,19 @@ def test_links_resolve(path):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"\(docs/([\w-]+\.md)\)", page(README).partition("## Manual")[2])
-    assert set(listed) == {path.name for path in PAGES}
+    listed = re.findall(r"\((docs/[\w/-]+\.md)\)", page(README).partition("## Manual")[2])
+    assert set(listed) == set(map(short_name, PAGES))
 
 
-@pytest.mark.parametrize("path", ALL_PROSE, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", ALL_PROSE, ids=short_name)
 def test_named_source_files_exist(path):
-    folders = "axonc|benchmarks|compiler|examples|frontends|runtime|targets|tests"
+    folders = "axonc|benchmarks|compiler|docs|examples|frontends|runtime|targets|tests"
     named = re.findall(rf"(?<![\w/.-])(?:{folders})/[\w./-]*[\w/]", page(path))
     assert [name for name in named if not (ROOT / name).exists() and not re.search("tiny|NAME", name)] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = ("axonc", "benchmarks", "compiler", "examples", "frontends", "runtime", "targets")
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".nn")]
+    named = {name for path in sources for name in re.findall(r"\bdocs/[\w/-]+\.\w+", page(path))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

@@ -213,7 +213,7 @@ class AllButMeConnector(connectors.MapConnector):
 
 def lacking(name: str) -> type:
     return refused(
-        name, "it is one of sPyNNaker's extras that are not translated", "see docs/pynn.md for those that are"
+        name, "it is one of sPyNNaker's extras that are not translated", "docs/guides/pynn.md lists those that are"
     )
 
 

@@ -78,8 +78,8 @@ class Target(ABC, Generic[Plan]):
     # Whether some of its neurons have current sources of their own; `bias_of` says which.
     has_current_sources = False
     loads_without_synapses = False  # whether `load` and `floorplan` work on a build that is only mapped
-    couplings = Couplings()  # which of the kinds in docs/coupling.md `lower` takes
-    learns = False  # whether `lower` takes projections that have a rule; docs/learning.md says what that involves
+    couplings = Couplings()  # which of the kinds in docs/guides/coupling.md `lower` takes
+    learns = False  # whether `lower` takes projections that have a rule; see docs/internals/adding-a-target.md
 
     @abstractmethod
     def __init__(self, name: str, options: Mapping[str, object], machine: Path | None) -> None:

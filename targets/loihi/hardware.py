@@ -1,4 +1,4 @@
-"""Both generations' figures, which `--machine` can override. `docs/loihi.md` gives sources."""
+"""Both generations' figures, which `--machine` can override. `docs/chips/loihi.md` gives sources."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

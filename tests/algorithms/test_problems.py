@@ -163,7 +163,7 @@ def test_a_module_is_the_same_from_python_and_from_a_file():
 
 
 def test_the_manuals_code_runs():
-    page = (Path(__file__).parents[2] / "docs" / "algorithms.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "algorithms.md").read_text(encoding="utf-8")
     blocks = {kind: re.findall(rf"^```{kind}\n(.*?)^```", page, re.DOTALL | re.MULTILINE) for kind in ("python", "nn")}
     names = {}
     exec("\n".join(blocks["python"]), names)

@@ -39,7 +39,7 @@ def test_each_compartment_learns_by_its_own_rule(examples):
 
 def test_the_manuals_models_learn(examples, monkeypatch):
     monkeypatch.chdir(examples.parent)
-    page = (examples.parent / "docs" / "learning.md").read_text(encoding="utf-8")
+    page = (examples.parent / "docs" / "guides" / "learning.md").read_text(encoding="utf-8")
     for text in re.findall(r"^```nn\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         with axonc.Loop(axonc.loads(text), engine="reference") as loop:
             loop.run(200)

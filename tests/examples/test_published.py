@@ -22,7 +22,7 @@ CALIBRATION_STEPS = 200
 
 def chip_table():
     """The targets, and each model's row."""
-    page = (ROOT / "docs" / "published.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "guides" / "published.md").read_text(encoding="utf-8")
     section = page.split("## Which chips take them")[1].split("\n## ")[0]
     heading, _, *rows = (
         [cell.strip(" `") for cell in line.split("|")[1:-1]] for line in re.findall(r"(?m)^\|.*", section)

@@ -13,7 +13,7 @@ from axonc.frontends.language import LIBRARY
 from axonc.frontends.language.builtins import BUILTINS
 
 DOCS = Path(__file__).parents[2] / "docs"
-LANGUAGE = (DOCS / "language.md").read_text(encoding="utf-8")
+LANGUAGE = (DOCS / "reference" / "language.md").read_text(encoding="utf-8")
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -30,7 +30,7 @@ def test_each_model_runs(text, tmp_path):
 def test_the_builders_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(blocks((DOCS / "builder.md").read_text(encoding="utf-8"), "python")), names)
+    exec("\n".join(blocks((DOCS / "guides" / "builder.md").read_text(encoding="utf-8"), "python")), names)
     assert len(names["recording"]["cells.spikes"])
 
 

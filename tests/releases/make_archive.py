@@ -107,7 +107,7 @@ def public_names():
     owners = {"axonc": axonc, "axonc.nn": axonc.nn, "axonc.algorithms": axonc.algorithms}
     for name in ("Build", "Builder", "Loop", "Network", "Recording", "Validation"):
         owners[f"axonc.{name}"] = getattr(axonc, name)
-    manual = " ".join(page.read_text(encoding="utf-8") for page in Path("docs").glob("*.md"))
+    manual = " ".join(page.read_text(encoding="utf-8") for page in Path("docs").rglob("*.md"))
     members, parameters = {}, {}
     for label, owner in owners.items():
         names = {*dir(owner), *inspect.get_annotations(owner)}

@@ -42,7 +42,7 @@ def test_the_printer_shows_each_layer_with_its_sources(examples):
 
 
 def test_the_pages_models_run():
-    page = (Path(__file__).parents[3] / "docs" / "columns.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "guides" / "columns.md").read_text(encoding="utf-8")
     models = re.findall(r"^```nn\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert models
     for text in models:

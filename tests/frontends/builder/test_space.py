@@ -216,7 +216,7 @@ def test_a_sheet_is_exact_on_every_target(target):
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[3] / "docs" / "space.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "guides" / "space.md").read_text(encoding="utf-8")
     model, program = re.findall(r"^```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     strip = re.search(r"`(reshape.*?)` selects", page)[1].replace("cells", "exc").replace("100", "90")
     recording = axonc.run(axonc.loads(f"{model}record {strip}.v, inh.spikes"), engine="reference")
