@@ -13,13 +13,14 @@ from typing import Any
 from axonc.api.manifest import (
     FORMAT,
     INTERFACE,
-    LOADING_KEYS,
+    LATER_KEYS,
     MANIFEST,
     NETWORKS,
     SUMMARY_KEYS,
     TARGET,
     VALIDATION,
     describe,
+    describe_cores,
     read_manifest,
     require_unedited,
     write_manifest,
@@ -49,6 +50,7 @@ class Build:
         self.seconds: float | None = None  # what compiling took, if this process did it
         self.chip_seed: int | None = None  # of the virtual chip that it runs on, if not the ideal one
         self._temporary: ScratchFolder | None = None  # holds `path`, if the user named no folder
+        self._unsaved_validation: dict[str, Any] | None = None  # of a build that is read-only
         self.manifest = read_manifest(self.path)
         self.target_folder = self.path / TARGET  # what the chip gets
         if needs_migration(self.manifest):
@@ -95,12 +97,16 @@ class Build:
 
     @property
     def last_validation(self) -> dict[str, Any] | None:
+        if self._unsaved_validation is not None:
+            return self._unsaved_validation
         return read_json(self.path / VALIDATION) if (self.path / VALIDATION).exists() else None
 
     def keep_validation(self, results: Mapping[str, Any]) -> None:
         if os.access(self.path, os.W_OK):  # a build that is read-only can still be validated
             with replacing_file(self.path / VALIDATION) as file:
                 file.write(json.dumps(plain(results)).encode())
+        else:
+            self._unsaved_validation = plain(results)
 
     @property
     def target(self) -> str:
@@ -125,7 +131,7 @@ class Build:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return {key: self.manifest[key] for key in (*SUMMARY_KEYS, *LOADING_KEYS)}
+        return {key: self.manifest[key] for key in (*SUMMARY_KEYS, *LATER_KEYS)}
 
     @cached_property
     def interface(self) -> Interface:
@@ -227,4 +233,4 @@ def write_description(
     store.save((network, stored), folder / NETWORKS)
     store.save(Interface.of(network, lowered), folder / INTERFACE)
     description = describe(network, lowered, footprint, map_only=facts["map_only"])
-    write_manifest(folder, {**description, **facts})
+    write_manifest(folder, {**description, **describe_cores(footprint), **facts})

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -35,21 +34,31 @@ SUMMARY_KEYS = (
     "figures",
 )
 _REQUIRED_KEYS = (*SUMMARY_KEYS, "map_only", "calibrated_on")
-LOADING_KEYS = ("loadable", "why_not_loadable")  # also in the summary, but the first release's manifests lack them
+# Also in the summary, but the first release's manifests lack them.
+LATER_KEYS = ("loadable", "why_not_loadable", "change_errors")
+_USAGE_KEYS = ("resource", "used", "capacity", "where")
 
 
 def describe(network: Network, lowered: Lowered, footprint: Footprint, *, map_only: bool = False) -> dict[str, Any]:
     """The part of the summary that lowering and mapping decide."""
+    changes = (*lowered.changes, *footprint.changes)
     return {
         "neurons": network.neuron_count,
         "cores": footprint.cores,
         "chips": footprint.chips,
         "modelled_step_seconds": footprint.modelled_step_seconds,
-        "changes": [str(change) for change in (*lowered.changes, *footprint.changes)],
-        "usage": [asdict(usage) for usage in footprint.usage],
+        "changes": [str(change) for change in changes],
+        "change_errors": [float(change.error) for change in changes],
+        "usage": [{key: getattr(usage, key) for key in _USAGE_KEYS} for usage in footprint.usage],
         "figures": dict(footprint.figures),
         **describe_loading(footprint.why_not_loadable, map_only),
     }
+
+
+def describe_cores(footprint: Footprint) -> dict[str, Any]:
+    """What the compiler expects of every core. Only the report reads it."""
+    usage = {usage.resource: usage.each for usage in footprint.usage if len(usage.each)}
+    return {"per_core": {"usage": usage, "loads": vars(footprint.loads)}}
 
 
 def describe_loading(why_not_loadable: str | None, map_only: bool) -> dict[str, Any]:
@@ -111,7 +120,7 @@ def _file_digest(path: Path) -> str:
 
 def _summary_digest(manifest: Mapping[str, Any]) -> str:
     """It is taken of the values, so that the file may be formatted anew."""
-    values = [manifest[key] for key in (*_REQUIRED_KEYS, *LOADING_KEYS) if key in manifest]
+    values = [manifest[key] for key in (*_REQUIRED_KEYS, *LATER_KEYS) if key in manifest]
     if manifest["format_version"] > 1:  # the first format left its own number out
         values.append(manifest["format_version"])
     return hashlib.sha256(json.dumps(values, default=json_value, sort_keys=True).encode()).hexdigest()

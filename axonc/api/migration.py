@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from axonc.api.lowering import choose_chip, lower, prepare
-from axonc.api.manifest import TARGET, describe, json_value
+from axonc.api.manifest import TARGET, describe, describe_cores, json_value
 from axonc.compiler import progress
 from axonc.compiler.ir.network import Network
 from axonc.compiler.lowered import Lowered
@@ -42,7 +42,7 @@ def migrate(
         plan, footprint = chip.map(lowered)
         io_map = chip.emit(plan, scratch / TARGET, synapses=not manifest["map_only"])
     description = describe(network, lowered, footprint, map_only=manifest["map_only"])
-    migrated = {**manifest, **description, "io_map": io_map}
+    migrated = {**manifest, **description, **describe_cores(footprint), "io_map": io_map}
     # An emulator takes its map as JSON gives it.
     as_read: dict[str, Any] = json.loads(json.dumps(migrated, default=json_value))
     return as_read

@@ -142,6 +142,7 @@ class Validation:
             "feasible": self.feasible,
             "steps": self.written.steps,
             "trials": self.written.trials,
+            "compared_spikes": sum(len(rows) for rows in self.reference.spikes.values()),
             "reading": self.build.network.reading,
             "mismatch": self.mismatch,
             "first_difference": self.difference and asdict(self.difference),
@@ -235,7 +236,11 @@ def validate(
     runs = {"written": written, "reference": reference}
     if emulated is not None:
         runs["emulated"] = emulated
-    build.keep_validation(report.as_dict() | {"excerpts": excerpts(runs, check.difference)})
+    only_for_reports = {
+        "excerpts": excerpts(runs, check.difference),
+        "loads": report.cost and vars(report.cost.loads),
+    }
+    build.keep_validation(report.as_dict() | only_for_reports)
     return report
 
 

@@ -12,6 +12,7 @@ from axonc.compiler.files import replacing_file
 from axonc.compiler.html_table import html_table
 from axonc.compiler.ir.types import Array
 from axonc.runtime.recording.data import RecordedData
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.neo_export import to_neo
 from axonc.runtime.spool import blocks, trace_blocks
 
@@ -28,6 +29,7 @@ class Cost:
     figures: Mapping[str, Any] = field(default_factory=dict)  # further JSON values, such as the time of each phase
     warnings: tuple[str, ...] = ()  # what would go wrong on the real chip, such as a core that misses its step
     overloads: tuple[str, ...] = ()  # those of the warnings by which the chip would lose spikes or miss a deadline
+    loads: MachineLoad = field(default=MachineLoad(), repr=False)  # of each core and link
 
     @property
     def feasible(self) -> bool:

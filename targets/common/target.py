@@ -15,6 +15,7 @@ from axonc.compiler.transforms.chip_currents import Carrier
 from axonc.compiler.transforms.instrument import with_digests
 from axonc.runtime.engines.ranks import ALONE
 from axonc.runtime.engines.start import start_engine
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost as Cost
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.session import Session
@@ -34,6 +35,7 @@ class Usage:
     used: float
     capacity: float
     where: str
+    each: Sequence[float] = field(default=(), repr=False)  # every core's use, if the floorplan does not give it
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Footprint:
     changes: tuple[Change, ...] = ()  # those that depend on the cut: relays, copies, delay extensions
     figures: Mapping[str, Any] = field(default_factory=dict)  # further JSON values, such as link hops
     why_not_loadable: str | None = _NO_LOADER  # what is missing to put the build on the real chip; None if nothing is
+    loads: MachineLoad = field(default=MachineLoad(), repr=False)  # of each core, estimated before any run
 
 
 @dataclass(frozen=True)

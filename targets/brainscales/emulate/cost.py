@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler.ir.types import Array
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.spool import blocks, spike_blocks
 from axonc.targets.brainscales import hardware as hw
@@ -71,7 +72,7 @@ def run_cost(
 
     overloaded = sorted((load for load in loads if max(load.mean, load.peak) > 1), key=lambda load: -load.peak)
     overloads = tuple(
-        f"{load.where} would lose spikes: it gets {load.mean:.0%} of its bandwidth on average, and {load.peak:.0%} "
+        f"{load.where} would lose spikes: it gets {load.mean:.1%} of its bandwidth on average, and {load.peak:.1%} "
         "at the peak; a lower -O speedup leaves it more time"
         for load in overloaded[:_MOST_WARNINGS]
     )
@@ -86,7 +87,12 @@ def run_cost(
         "link_load": max((load.mean for load in loads if load not in buses), default=0.0),
     }
     joules = profile.watts * seconds * len(decoded_runs) + profile.joules_per_synaptic_event * synaptic_events
-    return Cost(step_seconds * max(len(decoded_runs), 1), joules, figures, warnings=overloads, overloads=overloads)
+    of_wires = MachineLoad(
+        link_shares={load.where: load.mean for load in loads},
+        links_that_lose_spikes=[load.where for load in overloaded],
+    )
+    all_runs_seconds = step_seconds * max(len(decoded_runs), 1)
+    return Cost(all_runs_seconds, joules, figures, warnings=overloads, overloads=overloads, loads=of_wires)
 
 
 def _events(decoded: DecodedRun, spike_counts: Array) -> Array:

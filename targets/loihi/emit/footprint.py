@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.target import Footprint
 from axonc.targets.loihi.format.image import Image
 from axonc.targets.loihi.format.timing import Work, link_load
@@ -23,11 +24,13 @@ def measure_footprint(mapped: MappedNetwork, image: Image) -> Footprint:
         messages=traffic.messages * activity,
         updates=np.concatenate([part.updates(activity) for part in partition.parts]),
     )
+    in_file_order = np.argsort(image.site)
     return Footprint(
         cores=partition.cores,
         chips=len(np.unique(image.chip)),
         modelled_step_seconds=expected.seconds(image, links * activity),
         usage=image.usage(),
+        loads=MachineLoad(mean_seconds=expected.core_seconds(image)[in_file_order].tolist()),
         changes=tuple(partition.problem.circuit.changes),
         figures={
             "messages_if_all_fire": int(traffic.messages.sum()),

@@ -13,6 +13,7 @@ from axonc.compiler.arrays import ranges
 from axonc.compiler.ir.network import SPIKES
 from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.ranks import Ranks
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.spool import blocks
 from axonc.targets.loihi.emulate.decode import Tables
@@ -99,6 +100,7 @@ def run_cost(
     replayed = int(np.clip(_TIMED_MESSAGES / (mean.messages.sum() + links.size), *_TIMED_STEPS))
     moments = np.unique(np.linspace(0, steps - 1, replayed).astype(np.int64))
     times = []
+    core_times = []
     for work, step_links in _replay(counter, recording, timed, moments):
         total = work._replace(
             spikes=work.spikes + steady.spikes,
@@ -106,6 +108,7 @@ def run_cost(
             messages=work.messages + steady.messages,
         )
         times.append(total.seconds(image, step_links + steady_links))
+        core_times.append(total.core_seconds(image))
     seconds = float(np.mean(times))
 
     joules = _joules_of_step(image, mean, links, seconds)
@@ -117,7 +120,8 @@ def run_cost(
         "synapse_updates": mean.updates,
     }
     figures |= {name: round(float(each.sum() * steps)) for name, each in operations.items()}
-    return Cost(seconds, float(sum(joules.values()) * steps), figures)
+    loads = MachineLoad(mean_seconds=np.mean(core_times, axis=0).tolist())
+    return Cost(seconds, float(sum(joules.values()) * steps), figures, loads=loads)
 
 
 def _replay(

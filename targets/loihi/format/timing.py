@@ -24,16 +24,20 @@ class Work(NamedTuple):
     messages: Array  # the messages in each flow
     updates: Array  # the learning synapses that are updated, on each core
 
-    def seconds(self, image: Image, links: Array) -> float:
-        """`links` is the `link_load` of the messages."""
+    def core_seconds(self, image: Image) -> Array:
+        """How long each core works."""
         prices = image.hardware.prices
         busy = compartment_updates(image) * prices.update_seconds + self.synapses * prices.synapse_seconds
         busy += self.spikes * (prices.firing_update_seconds - prices.update_seconds)
         busy += np.bincount(self.source, self.messages, len(busy)) * prices.message_seconds
         busy += self.updates * prices.learning_seconds
+        return np.asarray(busy)
+
+    def seconds(self, image: Image, links: Array) -> float:
+        """`links` is the `link_load` of the messages."""
         fullest_by_axis = links.reshape(2, -1).max(axis=1)
-        slowest_link = (fullest_by_axis * prices.hop_seconds).max()
-        return float(max(busy.max(), slowest_link)) + _barrier_seconds(image)
+        slowest_link = (fullest_by_axis * image.hardware.prices.hop_seconds).max()
+        return float(max(self.core_seconds(image).max(), slowest_link)) + _barrier_seconds(image)
 
 
 def link_load(image: Image, source: Array, sink: Array, messages: Array) -> Array:

@@ -8,17 +8,18 @@ import numpy as np
 from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.ranks import Ranks
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.targets.spinnaker.emulate.decode import CoreRows, Image
 from axonc.targets.spinnaker.emulate.images import master_table
 from axonc.targets.spinnaker.emulate.traffic import Traffic
 from axonc.targets.spinnaker.format import layouts
 from axonc.targets.spinnaker.format.catalogue import SIDES, STANDARD, TRIPLET_EFFORT
-from axonc.targets.spinnaker.format.machine import LINK_NAMES
+from axonc.targets.spinnaker.format.names import link_name
 
 _CELLS = 1 << 18  # steps times cores, worked out at a time
 _LEAST_STEPS = 16
-_NAMED = 3  # of each kind of trouble; `figures` has the load of all
+_NAMED = 3  # of each kind of trouble; the report shows all
 
 
 class _EventMatrix:
@@ -227,6 +228,9 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
     links, link_mean, link_peak = _link_peaks(image, traffic, link_capacity)
     step_seconds = max(paced / traffic.steps / budget, link_mean.max(initial=0) / link_capacity) * period
 
+    link_names = [link_name(*link) for link in links.tolist()]
+    queue_excess = backlog * ~image.is_extension - (image.queue - 1)
+
     def late_core(core: int) -> str:
         return (
             f"{image.name(core)}, would miss {missed[core]:,.0f} of {traffic.steps:,} steps: "
@@ -240,9 +244,8 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
         )
 
     def full_link(link: int) -> str:
-        x, y, direction = links[link]
         return (
-            f"link {LINK_NAMES[direction]} of chip ({x}, {y}) would drop packets: "
+            f"{link_names[link]} would drop packets: "
             f"it gets up to {link_peak[link]:,.0f} in a step and carries {link_capacity:,.0f}"
         )
 
@@ -251,7 +254,7 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
 
     overloads = (
         *_warnings(peak, budget, "cores would miss their step", late_core),
-        *_warnings(backlog * ~image.is_extension - (image.queue - 1), 0, "input queues would overflow", full_queue),
+        *_warnings(queue_excess, 0, "input queues would overflow", full_queue),
         *_warnings(link_peak, link_capacity, "links would drop packets", full_link),
     )
     warnings = (*overloads, *_warnings(saturations, 0, "cores saturated", saturated_core))
@@ -272,14 +275,23 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
         "slowdown": float(step_seconds / image.dt),
         "packets": round(traffic.core_packets.sum()),
         "synaptic_events": round(events),
-        "busiest_core": f"{image.name(int(total.argmax()))}, {total.max() / traffic.steps / budget:.0%} of a mean step",
+        "busiest_core": f"{image.name(int(total.argmax()))}, {total.max() / traffic.steps / budget:.1%} of a mean step",
         "busiest_link": f"{link_mean.max(initial=0) / link_capacity:.1%} of its capacity",
         "core_load": _table(("x", "y", "p", "mean", "peak", "packets_per_step"), per_core),
         "link_load": _table(
             ("x", "y", "link", "mean", "packets_per_step"), (*links.T, link_mean / link_capacity, link_mean)
         ),
     }
-    return Cost(float(step_seconds), float(joules), figures, warnings, overloads)
+    loads = MachineLoad(
+        mean_seconds=(total / traffic.steps / profile.clock_hz).tolist(),
+        peak_seconds=(peak / profile.clock_hz).tolist(),
+        deadline_seconds=period,
+        missed_steps=missed.astype(np.int64).tolist(),
+        cores_that_lose_spikes=np.flatnonzero(queue_excess > 0).tolist(),
+        link_shares=dict(zip(link_names, (link_mean / link_capacity).tolist(), strict=True)),
+        links_that_lose_spikes=[link_names[link] for link in np.flatnonzero(link_peak > link_capacity)],
+    )
+    return Cost(float(step_seconds), float(joules), figures, warnings, overloads, loads)
 
 
 def _table(names: Sequence[str], columns: Sequence[Array]) -> list[dict[str, Any]]:

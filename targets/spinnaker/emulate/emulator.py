@@ -22,6 +22,7 @@ from axonc.targets.spinnaker.emulate.cost import run_cost
 from axonc.targets.spinnaker.emulate.decode import Image
 from axonc.targets.spinnaker.emulate.floorplan import floorplan
 from axonc.targets.spinnaker.emulate.traffic import FedSpikes
+from axonc.targets.spinnaker.format.names import core_name
 from axonc.targets.spinnaker.format.recurrences import SATURATIONS
 
 
@@ -91,7 +92,7 @@ class SpinnakerEmulator(Decoder, Loader):
     def locate(self, population: str, neuron: int) -> str:
         image = self.image
         core = describe.core_of(image, population, neuron)
-        return f"chip ({image.x[core]}, {image.y[core]}), core {image.p[core]}, neuron {neuron - image.start[core]}"
+        return f"{core_name(*image.place(core))}, neuron {neuron - image.start[core]}"
 
     def describe_core(self, core: int) -> list[Listing]:
         return describe.describe_core(self.image, core)

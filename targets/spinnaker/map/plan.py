@@ -5,7 +5,7 @@ extension has a core for each source core that needs it, and sends every spike a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,9 +17,11 @@ from axonc.compiler.diagnostics import Span
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Change, Lowered
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.refusals import does_not_fit
 from axonc.targets.common.target import Footprint, Usage
 from axonc.targets.spinnaker.format.layouts import COLOUR_BITS
+from axonc.targets.spinnaker.format.names import core_name
 from axonc.targets.spinnaker.hardware import Profile, index_bits
 from axonc.targets.spinnaker.map.cut import Cut, Cutter, less_a_sixteenth
 from axonc.targets.spinnaker.map.demand import Demand, Inputs
@@ -345,10 +347,11 @@ def _footprint(plan: Plan, traffic: _Traffic, options: Options) -> Footprint:
 
     def fullest(resource: str, used: Array, capacity: float) -> Usage:
         core = int(np.argmax(used))
-        where = f"core ({mapping.x[core]}, {mapping.y[core]}, {mapping.p[core]}) of {traffic.describe(core)[0]}"
-        return Usage(resource, round(used[core]), round(capacity), where)
+        where = f"{core_name(mapping.x[core], mapping.y[core], mapping.p[core])} of {traffic.describe(core)[0]}"
+        return Usage(resource, round(used[core]), round(capacity), where, np.rint(used).astype(np.int64).tolist())
 
     busiest = fullest("cycles of a step", traffic.peak_cycles, plan.slowdown * network.dt * profile.clock_hz)
+    neurons = (cut.stop - cut.start)[traffic.origin]
     slowdown = plan.slowdown
     changes = _extension_changes(plan)
     for population, size in zip(network.populations, cut.neurons_per_core.tolist(), strict=True):
@@ -361,14 +364,20 @@ def _footprint(plan: Plan, traffic: _Traffic, options: Options) -> Footprint:
             changes.append(Change(program.population.name, message, 0.0, program.population.span))
     changes += _burst_changes(plan, traffic, options)
     usage = (
-        fullest("neurons of a core", cut.stop - cut.start, options.neurons_per_core or profile.neurons_per_core),
+        fullest("neurons of a core", neurons, options.neurons_per_core or profile.neurons_per_core),
         fullest("bytes of a core's memory", traffic.local_bytes, profile.local_bytes),
-        busiest,
+        replace(busiest, each=()),  # `loads` has them, as times
         *mapping.usage,
     )
     figures = {"slowdown": float(slowdown), "delay_cores": len(mapping.x) - len(cut.start), **mapping.figures}
     step_seconds = float(slowdown * network.dt)
-    return Footprint(int(traffic.cores.processors.sum()), mapping.chips, step_seconds, usage, tuple(changes), figures)
+    loads = MachineLoad(
+        mean_seconds=(traffic.cycles / profile.clock_hz).tolist(),
+        peak_seconds=(traffic.peak_cycles / profile.clock_hz).tolist(),
+        deadline_seconds=step_seconds,
+    )
+    cores = int(traffic.cores.processors.sum())
+    return Footprint(cores, mapping.chips, step_seconds, usage, tuple(changes), figures, loads=loads)
 
 
 def _burst_changes(plan: Plan, traffic: _Traffic, options: Options) -> list[Change]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from axonc.compiler.codegen.columns.plan import ColumnPlan
 from axonc.compiler.ir.network import Network
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.target import Footprint, Usage
 from axonc.targets.upmem.format.cost import Times
 from axonc.targets.upmem.hardware import Profile
@@ -27,10 +28,14 @@ def map_columns(network: Network, options: Options, profile: Profile) -> tuple[M
 
 def _footprint(plan: ColumnPlan, times: Times, profile: Profile) -> Footprint:
     dpus = plan.columns.copies
+
+    def on_every_dpu(resource: str, used: float, capacity: float) -> Usage:
+        return Usage(resource, used, capacity, "every DPU", [used] * dpus)
+
     usage = (
-        Usage("WRAM bytes", wram_bytes(plan), profile.wram_bytes, "every DPU"),
-        Usage("IRAM instructions (estimated)", iram_instructions(plan), profile.iram_instructions, "every DPU"),
-        Usage("MRAM bytes", plan.memory_bytes, profile.mram_bytes, "every DPU"),
+        on_every_dpu("WRAM bytes", wram_bytes(plan), profile.wram_bytes),
+        on_every_dpu("IRAM instructions (estimated)", iram_instructions(plan), profile.iram_instructions),
+        on_every_dpu("MRAM bytes", plan.memory_bytes, profile.mram_bytes),
     )
     indexed = sum(segments.index is not None for segments in plan.sets.values())
     figures = {
@@ -41,4 +46,5 @@ def _footprint(plan: ColumnPlan, times: Times, profile: Profile) -> Footprint:
         "bytes_from_each_dpu": plan.state.outputs_end - plan.state.outputs,
         **times.figures(dpus, profile),
     }
-    return Footprint(dpus, profile.chips_for(dpus), times.total, usage, figures=figures)
+    loads = MachineLoad(mean_seconds=[float(times.compute + times.dma)] * dpus)
+    return Footprint(dpus, profile.chips_for(dpus), times.total, usage, figures=figures, loads=loads)

@@ -115,20 +115,19 @@ def share_bits(mean_row: Any) -> Array:
 
 def estimate(
     load: Workload, spikes: SpikeLoad, schedule: Schedule, wram: Wram, profile: Profile
-) -> tuple[Times, float, list[int]]:
-    """The time of a step, the instructions of the slowest DPU, and the DPUs from the slowest down."""
+) -> tuple[Times, float, Array]:
+    """The time of a step, the instructions of the slowest DPU, and the seconds that each DPU works."""
     tiles = schedule.tiles
     blocks = _blocks_per_tile(load, schedule, wram)
     deliver = _deliver_phase(spikes, schedule, wram, profile)
     update = _update_phase(load, blocks, schedule, wram.tasklets, profile)
     instructions, compute_cycles, cycles = tiles * np.add(deliver, update) / schedule.mean_span
 
-    order = np.argsort(-cycles, kind="stable")
-    slowest = order[0]
+    slowest = cycles.argmax()
     barriers = 2 * tiles[slowest] / schedule.mean_span
     device = dpu_times(compute_cycles[slowest], cycles[slowest], barriers, wram.tasklets, profile)
     host = _host_times(load, blocks, spikes.broadcast, schedule, profile)
-    return device + host, float(instructions[slowest]), order.tolist()
+    return device + host, float(instructions[slowest]), cycles / profile.clock_hz
 
 
 def _blocks_per_tile(load: Workload, schedule: Schedule, wram: Wram) -> Array:

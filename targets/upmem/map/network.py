@@ -1,6 +1,7 @@
 """Maps a spiking network onto DPUs, and says what it takes of the machine."""
 
 from axonc.compiler.lowered import Lowered
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.target import Footprint, Usage
 from axonc.targets.upmem.hardware import Profile
 from axonc.targets.upmem.map.partition import Partitioner
@@ -19,11 +20,15 @@ def _footprint(plan: Plan) -> Footprint:
     profile = plan.profile
     partition = plan.partition
     dpus = len(plan.dpus)
+    instructions = plan.wram.instructions
     fullest = partition.mram_bytes.argmax()
+    mram_bytes = [round(size) for size in partition.mram_bytes]
     usage = (
-        Usage("WRAM bytes", plan.wram_bytes, profile.wram_bytes, "every DPU"),
-        Usage("IRAM instructions (estimated)", plan.wram.instructions, profile.iram_instructions, "every DPU"),
-        Usage("MRAM bytes (estimated)", round(partition.mram_bytes[fullest]), profile.mram_bytes, f"DPU {fullest}"),
+        Usage("WRAM bytes", plan.wram_bytes, profile.wram_bytes, "every DPU", [plan.wram_bytes] * dpus),
+        Usage(
+            "IRAM instructions (estimated)", instructions, profile.iram_instructions, "every DPU", [instructions] * dpus
+        ),
+        Usage("MRAM bytes (estimated)", mram_bytes[fullest], profile.mram_bytes, f"DPU {fullest}", mram_bytes),
     )
     figures = {
         "steps_per_exchange": partition.window,
@@ -31,4 +36,5 @@ def _footprint(plan: Plan) -> Footprint:
         "tiles": max(len(tiles) for tiles in plan.dpus),
         **partition.times.figures(dpus, profile),
     }
-    return Footprint(dpus, profile.chips_for(dpus), partition.times.total, usage, figures=figures)
+    loads = MachineLoad(mean_seconds=partition.dpu_seconds.tolist())
+    return Footprint(dpus, profile.chips_for(dpus), partition.times.total, usage, figures=figures, loads=loads)

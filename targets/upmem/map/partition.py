@@ -64,7 +64,12 @@ class Partition:
     mram_bytes: Array  # estimated, for each DPU
     times: Times  # of a step, estimated
     instructions: float  # of a step on the slowest DPU, estimated
-    slowest: list[int]  # the DPUs, the slowest first
+    dpu_seconds: Array  # that each DPU works in a step, estimated
+
+    @property
+    def slowest(self) -> list[int]:
+        """The DPUs, the slowest first."""
+        return [int(dpu) for dpu in np.argsort(-self.dpu_seconds, kind="stable")]
 
     @property
     def slots(self) -> int:
@@ -246,13 +251,13 @@ class Partitioner:
         lookups, axons = self._indexed(slices, ring)
         spikes = SpikeLoad(lookups, arrivals, self._broadcast_events(window, ring))
         schedule = Schedule(tiles, window, span, resident)
-        times, instructions, slowest = estimate(load, spikes, schedule, self.wram, self.profile)
+        times, instructions, dpu_seconds = estimate(load, spikes, schedule, self.wram, self.profile)
 
         outbox_bytes = window * load.outbox_bytes.max()
         buffer_bytes = outbox_bytes + self.inbox_bytes(window, ring) + self._local_bytes(window, load)
         index_bytes = WORD_BYTES * axons * tiles
         mram_bytes = stored_bytes + buffer_bytes + index_bytes
-        return Partition(slices, window, span, ring, resident, tile_cells, mram_bytes, times, instructions, slowest)
+        return Partition(slices, window, span, ring, resident, tile_cells, mram_bytes, times, instructions, dpu_seconds)
 
     def _learning_by_dpu(self, slices: list[list[Slice]], learners: Array) -> Array:
         learning = np.zeros((len(slices), 3))
