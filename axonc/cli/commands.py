@@ -1,10 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `axonc --help` answers at once."""
 
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable
-from itertools import chain
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import axonc
-from axonc.cli import mpi, text
+from axonc.cli import inspecting, mpi, results, text
 from axonc.cli.arguments import (
     TARGET_HELP,
     Bin,
@@ -52,8 +50,12 @@ from axonc.cli.arguments import (
     with_length,
 )
 from axonc.compiler import progress
-from axonc.compiler.diagnostics import DoesNotFit, InputError, suggest
+from axonc.compiler.diagnostics import DoesNotFit, InputError
 from axonc.compiler.files import protecting_inputs, replacing_file
+from axonc.report.description.build import checked, compiled
+from axonc.report.description.comparison import compared
+from axonc.report.description.run import ran
+from axonc.report.description.validation import validated
 from axonc.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -112,7 +114,7 @@ def check(
         result["fits"] = True
     elif options or machine:
         raise InputError("-O and --machine need a --target")
-    text.show(result, json, lambda: text.checked(model, result, drawn))
+    text.show(result, json, lambda values: checked(str(model), values, drawn))
 
 
 @app.command()
@@ -159,7 +161,7 @@ def compile(
         show_ir=show_ir if emit_ir else None,
     )
     result = build.summary | {"build": str(build.path), "seconds": time.perf_counter() - started}
-    text.show(result, json, lambda: text.compiled(result))
+    text.show(result, json, compiled)
 
 
 @app.command()
@@ -247,8 +249,7 @@ def run(
 
         measured = axonc.metrics(_written(runnable), steps, inputs=fed, trials=trials, threads=threads)
         cost = InferenceCost.of(measured, {runnable: recording} if isinstance(runnable, axonc.Build) else {})
-    lines = chain(text.read_with(reading), text.ran(recording, accuracy), text.saved(out, plot))
-    _show(text.run_dict(recording, reading, accuracy), json, lambda: lines, expectation, cost)
+    text.show(results.run_dict(recording, reading, accuracy) | _asked_for(expectation, cost), json, ran, out, plot)
     raise _verdict([], expectation)
 
 
@@ -293,7 +294,7 @@ def validate(
     if html:
         output_file(html, ".html", ".htm")
 
-    def validated(build: axonc.Build) -> axonc.Validation:
+    def validation_of(build: axonc.Build) -> axonc.Validation:
         length = run_length(steps, duration, build.interface.dt)
         # A comparison of targets runs the firmware wherever it can.
         on_firmware = firmware and (target != "all" or runs_on_firmware(build))
@@ -329,7 +330,7 @@ def validate(
         measured = axonc.metrics(written, length, inputs=fed, trials=trials, threads=threads)
         return InferenceCost.of(measured, {report.build: report.emulated for report in reports})
 
-    def compiled(target: str, out: Path | None) -> axonc.Build:
+    def build_for(target: str, out: Path | None) -> axonc.Build:
         return axonc.compile(
             network, target, out, options=assignments(options, "-O"), machine=machine, inputs=fed, trials=trials
         )
@@ -346,20 +347,22 @@ def validate(
             if options or machine:
                 raise InputError("-O and --machine belong to one target", help="name it in place of all")
             expectation = as_expected(network)
-            outcomes = _compare_targets(lambda name: validated(compiled(name, out / name if out else None)))
+            outcomes = _compare_targets(lambda name: validation_of(build_for(name, out / name if out else None)))
             reports = [outcome for outcome in outcomes.values() if not isinstance(outcome, DoesNotFit)]
             cost = inference_cost(network, reports)
-            _show(text.comparison_dict(outcomes), json, lambda: text.comparison(outcomes), expectation, cost)
+            text.show(results.comparison_dict(outcomes) | _asked_for(expectation, cost), json, compared)
             raise _verdict(reports, expectation)
-        build = compiled(target, out)
+        build = build_for(target, out)
 
     require_safe_outputs(html)
     expectation = as_expected(build.network)
-    report = validated(build)
+    report = validation_of(build)
+    further = _asked_for(expectation, inference_cost(build.network, [report]))
+    if further:
+        build.keep_validation({**(build.last_validation or {}), **further})
     if html:
         axonc.write_report(build, html)
-    cost = inference_cost(build.network, [report])
-    _show(report.as_dict(), json, lambda: chain(text.validated(report), text.saved(out, html)), expectation, cost)
+    text.show(report.as_dict() | further, json, validated, out, html)
     raise _verdict([report], expectation)
 
 
@@ -380,17 +383,12 @@ def _written(subject: "axonc.Build | axonc.Network") -> "axonc.Network":
     return subject.network if isinstance(subject, axonc.Build) else subject
 
 
-def _show(
-    result: dict[str, Any],
-    json: bool,
-    lines: Callable[[], Iterable[str]],
-    *additions: "Expectation | InferenceCost | None",
-) -> None:
-    """Prints a command's result, and then what further options asked for."""
-    asked = [addition for addition in additions if addition is not None]
-    for addition in asked:
-        result = result | addition.as_dict()
-    text.show(result, json, lambda: chain(lines(), *(addition.lines() for addition in asked)))
+def _asked_for(*additions: "Expectation | InferenceCost | None") -> dict[str, Any]:
+    """The keys that --expect and --metrics add to a result."""
+    result: dict[str, Any] = {}
+    for addition in filter(None, additions):
+        result |= addition.as_dict()
+    return result
 
 
 def _verdict(reports: "list[axonc.Validation]", expectation: "Expectation | None") -> typer.Exit:
@@ -431,29 +429,24 @@ def inspect(
     if html:
         axonc.write_report(build, output_file(html, ".html", ".htm"))
     if core is None and neuron is None:
-        text.show(build.summary, json, lambda: text.saved(html) if html else text.inspected(build))
+        if html and not json:
+            print(f"Saved {html}")
+        else:
+            text.show(build.summary, json, lambda summary: inspecting.described(build, summary, rows))
         return
     if core is not None and not 0 <= core < build.cores:
         raise InputError(f"there is no core {core}: the build has {build.cores} {build.core_word}, numbered from 0")
-    chosen = None if neuron is None else _parse_neuron(neuron, {**build.interface.sources, **build.interface.neurons})
+    chosen = (
+        None
+        if neuron is None
+        else inspecting.parse_neuron(neuron, {**build.interface.sources, **build.interface.neurons})
+    )
     with build.reading_tables():
         emulator = build.emulator()
         listings = [] if core is None else emulator.describe_core(core)
         if chosen:
             listings += emulator.describe_neuron(*chosen)
-    result = {"listings": [text.listing_dict(listing) for listing in listings]}
-    text.show(result, json, lambda: text.listed(listings, rows))
-
-
-def _parse_neuron(given: str, sizes: dict[str, int]) -> tuple[str, int]:
-    """Reads `cells[17]`, or `cells:17`, which needs no quoting in a shell."""
-    match = re.fullmatch(r"(.+)[\[:](\d{1,18})\]?", given.strip())
-    if not match:
-        raise InputError(f"--neuron takes a population and a number, such as 'cells[17]', not '{given}'")
-    name = match[1]
-    number = int(match[2])
-    if name not in sizes:
-        raise InputError(f"there is no population '{name}'", help=suggest(name, sizes))
-    if number >= sizes[name]:
-        raise InputError(f"there is no neuron {number} in '{name}', which has {sizes[name]:,}")
-    return name, number
+    if json:
+        text.show_json({"listings": [inspecting.listing_dict(listing) for listing in listings]})
+    else:
+        print("\n".join(inspecting.listed(listings, rows)))

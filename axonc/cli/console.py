@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from axonc.cli import mpi
 from axonc.compiler import progress
 from axonc.compiler.diagnostics import AxoncError, AxoncWarning
+from axonc.report.description.folding import kind_of
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -22,6 +24,7 @@ _INTERNAL_ERROR = 70  # EX_SOFTWARE of sysexits.h
 _SIGNALLED = 128  # plus the signal's number, as shells report it
 
 _PATIENCE = 0.5  # seconds of work before a bar appears
+_MOST_ALIKE = 3  # warnings of one kind that are shown in full
 
 
 class _Interrupted(BaseException):
@@ -44,20 +47,38 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Shows progress and each distinct warning, and turns any error into a message and an exit status."""
-    shown: set[str] = set()
+def _showing_warnings() -> Iterator[None]:
+    """Shows the first few distinct warnings of each kind as they come, and at the end counts the others."""
+    seen: set[str] = set()
+    by_kind: dict[str, list[str]] = defaultdict(list)  # the first line of each
 
     def show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         text = str(message) if issubclass(category, AxoncWarning) else f"warning: {message}"
-        if text not in shown and mpi.is_first_rank():
-            shown.add(text)
+        if text in seen or not mpi.is_first_rank():
+            return
+        seen.add(text)
+        first_line, _, _ = text.removeprefix("warning: ").partition("\n")
+        alike = by_kind[kind_of(first_line)]
+        alike.append(first_line)
+        if len(alike) <= _MOST_ALIKE:
             print(text, file=sys.stderr)
 
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", AxoncWarning)
+        warnings.showwarning = show_warning
+        try:
+            yield
+        finally:
+            for alike in by_kind.values():
+                if len(alike) > _MOST_ALIKE:
+                    print(f"warning: {len(alike) - _MOST_ALIKE:,} more like this: {alike[-1]}", file=sys.stderr)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Shows progress and warnings, and turns any error into a message and an exit status."""
     try:
-        with _unwinding_on_signals(), warnings.catch_warnings(), progress.listening(_Bars().task):
-            warnings.simplefilter("always", AxoncWarning)
-            warnings.showwarning = show_warning
+        with _unwinding_on_signals(), _showing_warnings(), progress.listening(_Bars().task):
             yield
     except AxoncError as error:
         mpi.fail(str(error), error.exit_status)

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,8 @@ class Expectation:
         return self.comparison.matches
 
     def as_dict(self) -> dict[str, Any]:
-        return {"expected": self.comparison.as_dict() | {"matching_reading": self.matching_reading}}
-
-    def lines(self) -> Iterator[str]:
-        yield f"As expected: {'yes' if self.is_met else 'no'}. {self.comparison}."
-        if self.matching_reading:
-            yield f"  The file gives the expected output when it is read with {self.matching_reading}."
+        in_words = {"message": str(self.comparison), "matching_reading": self.matching_reading}
+        return {"expected": self.comparison.as_dict() | in_words}
 
 
 def check_expectation(

@@ -1,12 +1,11 @@
-"""`--metrics`: what one inference costs, as text and as JSON."""
+"""`--metrics`: what one inference costs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import axonc
 from axonc.api.measuring import on_chip
-from axonc.cli.formatting import quantity
 from axonc.runtime.checks.metrics import Metrics
 
 
@@ -25,19 +24,3 @@ class InferenceCost:
         of_model = {key: value for key, value in self.written.as_dict().items() if key not in ("seconds", "joules")}
         chips = {name: {"seconds": own.seconds, "joules": own.joules} for name, own in self.chips.items()}
         return {"metrics": of_model | {"chips": chips}}
-
-    def lines(self) -> Iterator[str]:
-        written = self.written
-        yield "For each inference:"
-        yield (
-            f"  {written.accumulates:,.0f} accumulates and {written.multiply_accumulates:,.0f} multiply-accumulates, "
-            f"of {written.dense_operations:,.0f} dense operations"
-        )
-        shares = {"activations": written.activation_sparsity, "weights": written.connection_sparsity}
-        for what, share in shares.items():
-            if share is not None:
-                yield f"  {share:.2%} of the {what} are 0"
-        yield f"  {quantity(written.footprint_bytes, 'B')} of weights, parameters and states in float32"
-        for name, own in self.chips.items():
-            assert own.seconds is not None and own.joules is not None
-            yield f"  on {name}, modelled: {quantity(own.seconds, 's')} and {quantity(own.joules, 'J')}"

@@ -82,7 +82,7 @@ def expecting(tmp_path):
 
 def test_a_difference_from_the_expected_output_names_the_reading_that_matches(expecting):
     result = command("run", *expecting("snntorch_synaptic_zero"), "--reset", "zero")
-    assert result.status == 1 and "As expected: no" in result.out
+    assert result.status == 1 and "As expected: NO" in result.out
     assert "read with --from snntorch --reset zero" in result.out
 
     result = command("run", *expecting("snntorch_synaptic_zero"), "--from", "snntorch", "--reset", "zero", "--json")
