@@ -88,6 +88,7 @@ def test_the_example_of_the_api():
 
 def test_the_examples_of_stimuli(capsys):
     follow("docs/guides/stimuli.md")
+    exec(blocks("docs/guides/closed-loops.md", "python")[1], {})
     assert capsys.readouterr().out == "(30, 2)\n"
 
 
@@ -128,7 +129,7 @@ def test_every_key_and_file_is_documented():
         "inspect built --core 0",
     ):
         keys |= command(*typed.split(), "--json").json.keys()
-    assert keys - code_words("docs/reference/commands.md") == set()
+    assert keys - code_words("docs/reference/json.md") == set()
     assert json.loads(Path("built/manifest.json").read_text()).keys() - code_words("docs/reference/formats.md") == set()
     assert {file.stem for file in Path("built").iterdir()} - code_words("docs/reference/formats.md") == set()
 

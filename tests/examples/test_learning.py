@@ -54,5 +54,6 @@ def test_the_manuals_models_learn(examples, monkeypatch):
             loop.run(200)
             assert 0 < depressed < loop.read("cells.i_exc")
     names = {}
+    page = (examples.parent / "docs" / "guides" / "closed-loops.md").read_text(encoding="utf-8")
     exec(re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1], names)
     assert not names["static"].plastic

@@ -13,7 +13,8 @@ from axonc.frontends.language import LIBRARY
 from axonc.frontends.language.builtins import BUILTINS
 
 DOCS = Path(__file__).parents[2] / "docs"
-LANGUAGE = (DOCS / "reference" / "language.md").read_text(encoding="utf-8")
+LANGUAGE_PAGES = ("reference/language.md", "reference/models.md", "reference/rules.md", "guides/neurons.md")
+LANGUAGE = "\n".join((DOCS / name).read_text(encoding="utf-8") for name in LANGUAGE_PAGES)
 pytestmark = pytest.mark.filterwarnings("error")
 
 
