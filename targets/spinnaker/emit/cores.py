@@ -25,6 +25,8 @@ from axonc.targets.spinnaker.emit.regions import (
     source_cores,
 )
 from axonc.targets.spinnaker.emit.rows import Images, synapse_images
+from axonc.targets.spinnaker.emit.shared_kernels import convolution_settings, kernel_image
+from axonc.targets.spinnaker.format import shared_kernels
 from axonc.targets.spinnaker.format.binaries import DELAY_EXTENSION, NEURON_BINARIES
 from axonc.targets.spinnaker.format.fabric_files import write_fabric
 from axonc.targets.spinnaker.format.layouts import (
@@ -148,6 +150,8 @@ def _settings(plan: Plan, number: int, kernels: Mapping[Kernel, str]) -> dict[st
         "shared": _record(program.shared).descr,
         "own": _record(program.own).descr,
     }
+    if plan.shared[number]:
+        settings["convolutions"] = convolution_settings(plan, number)
     if program.standard:
         components = NEURON_BINARIES[program.standard.name].components
         return settings | {
@@ -196,7 +200,10 @@ def _write_cores(plan: Plan, binaries: list[str | None], folder: Path) -> None:
                 neurons = neurons_of(slice(cut.start[images.core], cut.stop[images.core]))
                 chip = place[:2]
                 sdram[chip] += images.rows.nbytes + len(images.table) + len(neurons)
-                free_bytes = _check_room(plan, program, images, sdram[chip])
+                kernels = kernel_image(plan, images.core)
+                free_bytes = _check_room(plan, program, images, len(kernels), sdram[chip])
+                if kernels:
+                    (folder / image_name(place, shared_kernels.PART)).write_bytes(kernels)
                 if loadable:
                     write_regions(folder, place, loadable.regions(np.frombuffer(neurons, WORD), images, free_bytes))
                 else:
@@ -219,7 +226,7 @@ def _neuron_images(program: CoreProgram) -> Callable[[slice], bytes]:
     return lambda neurons: shared + own[neurons].tobytes()
 
 
-def _check_room(plan: Plan, program: CoreProgram, images: Images, chip_bytes: int) -> int:
+def _check_room(plan: Plan, program: CoreProgram, images: Images, kernel_bytes: int, chip_bytes: int) -> int:
     """Returns the bytes of the core's memory that are left.
 
     Cores are sized before any random synapse is drawn, so a freak draw can still overfill one.
@@ -234,7 +241,7 @@ def _check_room(plan: Plan, program: CoreProgram, images: Images, chip_bytes: in
     neuron_bytes += (program.neuron_bytes + history) * int(plan.cut.stop[core] - plan.cut.start[core])
     local = neuron_bytes + int(rings + profile.queue_bytes(plan.queue[core])) + len(images.table)
     if profile.rows_are_local:
-        local += images.rows.nbytes
+        local += images.rows.nbytes + kernel_bytes
     sdram = int(mapping.machine.sdram[mapping.x[core], mapping.y[core]])
     for need, limit, what in ((local, profile.local_bytes, "a core's memory"), (chip_bytes, sdram, "a chip's SDRAM")):
         if need > limit:

@@ -59,7 +59,8 @@ def synapse_images(plan: Plan, number: int) -> Iterator[Images]:
     population = plan.network.populations[number]
     size = int(plan.cut.neurons_per_core[number])
     first, stop = plan.cut.first_core[number : number + 2].tolist()
-    projections = plan.network.incoming[population.name]
+    shared = [kernel.projection for kernel in plan.shared[number]]
+    projections = [projection for projection in plan.network.incoming[population.name] if projection not in shared]
     extents = np.array([(p.post.extent.start, p.post.extent.stop) for p in projections]).reshape(-1, 2)
     stride = _cores_per_batch(plan, range(first, stop), projections)
     for start in range(first, stop, stride):

@@ -12,6 +12,7 @@ from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.targets.spinnaker.emulate.decode import CoreRows, Image
 from axonc.targets.spinnaker.emulate.images import master_table
+from axonc.targets.spinnaker.emulate.shared_kernels import Window
 from axonc.targets.spinnaker.emulate.traffic import Traffic
 from axonc.targets.spinnaker.format import layouts
 from axonc.targets.spinnaker.format.catalogue import SIDES, STANDARD, TRIPLET_EFFORT
@@ -102,6 +103,33 @@ def _row_cycles(image: Image, core: int, rows: CoreRows) -> Array:
     return np.asarray(fetches * (price.row + price.transfer) + work, np.float32)
 
 
+class _KernelWork:
+    """The cycles that cores spend on their shared kernels. A spike costs what its row would."""
+
+    def __init__(self, image: Image, windows: Sequence[Window]) -> None:
+        price = image.profile.cycles
+        self._windows = windows
+        self._cores = len(image.key)
+        self._line = np.concatenate([window.line for window in windows])
+        self._window = np.repeat(np.arange(len(windows), dtype=np.int32), [len(window.line) for window in windows])
+        synapses = np.concatenate([window.synapses for window in windows])
+        self._cycles = (price.row + synapses * price.synapse).astype(np.float32)
+        self._matrix = _EventMatrix(self._line, self._window, [self._cycles], (len(image.line_core), len(windows)))
+
+    def of_rates(self, line_spikes: Array) -> Array:
+        return self._by_core(np.bincount(self._window, line_spikes[self._line] * self._cycles, len(self._windows)))
+
+    def of_spikes(self, time: Array, lines: Array, counts: Array, steps: int) -> Array:
+        """As [step, core]."""
+        return self._by_core(self._matrix.spread(time, lines, [counts], steps))
+
+    def _by_core(self, by_window: Array) -> Array:
+        cycles = np.zeros((*by_window.shape[:-1], self._cores))
+        for number, window in enumerate(self._windows):
+            cycles[..., window.cores] += by_window[..., number, None]
+        return cycles
+
+
 class _Prices(NamedTuple):
     """What each core spends on all but its rows."""
 
@@ -135,7 +163,7 @@ def _prices(image: Image, filtered: Array) -> _Prices:
     )
 
 
-def _loads(image: Image, traffic: Traffic, ranks: Ranks) -> Iterator[tuple[Array, Array]]:
+def _loads(image: Image, windows: Sequence[Window], traffic: Traffic, ranks: Ranks) -> Iterator[tuple[Array, Array]]:
     """The cycles and the spikes received, as [step, core], for some steps at a time.
 
     Each rank knows the rows of some cores, and has zeros for the others.
@@ -158,6 +186,9 @@ def _loads(image: Image, traffic: Traffic, ranks: Ranks) -> Iterator[tuple[Array
     steady_received = np.array([steady_sent[image.senders(receiver)].sum() for receiver in range(cores)])
     steady_work = np.bincount(core, traffic.steady_spikes[line] * per_spike, cores) + _replay_cycles(image, traffic)
     steady_cycles = price.step + ranks.total(steady_work)
+    kernel_work = _KernelWork(image, windows) if windows else None  # every rank knows all of it
+    if kernel_work:
+        steady_cycles += kernel_work.of_rates(traffic.steady_spikes)
     steady_events = ranks.total(np.bincount(core, traffic.steady_spikes[line] * length, cores))
 
     audience, receivers = _audiences(image)
@@ -167,6 +198,8 @@ def _loads(image: Image, traffic: Traffic, ranks: Ranks) -> Iterator[tuple[Array
         sent = np.bincount(time * cores + sender, counts, steps * cores).reshape(steps, cores) + steady_sent
         cycles = steady_cycles + ranks.total(row_work.spread(time, lines, [counts], steps))
         cycles += received * price.received + sent * price.sent + np.minimum(sent, 1) * price.first_sent
+        if kernel_work:
+            cycles += kernel_work.of_spikes(time, lines, counts, steps)
         if row_synapses:
             events = ranks.total(row_synapses.spread(time, lines, [counts], steps)) + steady_events
             cycles += np.minimum(events, len(SIDES) * image.lines) * price.fed
@@ -208,7 +241,14 @@ def _warnings(values: Array, limit: float, summary: str, message: Callable[[int]
     return warnings
 
 
-def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], saturations: Array, ranks: Ranks) -> Cost:
+def run_cost(
+    image: Image,
+    windows: Sequence[Window],
+    recording: Recording,
+    fed: Mapping[str, Array],
+    saturations: Array,
+    ranks: Ranks,
+) -> Cost:
     """`fed` has the spike rows of the inputs. `saturations` counts, for each core, the ring cells that overflowed."""
     profile = image.profile
     traffic = Traffic(image, recording, fed)
@@ -218,7 +258,7 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
     link_capacity = period * profile.link_packets_per_second  # packets a step
     total, peak, received, backlog, missed = (np.zeros(cores) for _ in range(5))
     paced = 0.0  # the cycles of the run, if every step waits for its slowest core
-    for cycles, packets in _loads(image, traffic, ranks):
+    for cycles, packets in _loads(image, windows, traffic, ranks):
         total += cycles.sum(axis=0)
         peak = np.maximum(peak, cycles.max(axis=0))
         received += packets.sum(axis=0)
@@ -263,6 +303,7 @@ def run_cost(image: Image, recording: Recording, fed: Mapping[str, Array], satur
     chips = len(np.unique(image.x << 8 | image.y))
     events = sum(float(traffic.line_spikes[rows.line] @ rows.length) for rows in image.rows.values())
     events = ranks.total(np.array([events], float)).item()
+    events += sum(float(traffic.line_spikes[window.line] @ window.synapses) * len(window.cores) for window in windows)
     joules = (
         chips * energy.idle_chip_watts * step_seconds * traffic.steps
         + energy.busy_core_watts * total.sum() / profile.clock_hz

@@ -24,7 +24,7 @@ from axonc.targets.common.host_sources import read_currents, read_sources
 from axonc.targets.common.synapses import decoded_projection
 from axonc.targets.spinnaker.emulate.images import Arrivals, Rows, indexed_rows, padded_rows
 from axonc.targets.spinnaker.emulate.walk import Walk, walk
-from axonc.targets.spinnaker.format import layouts
+from axonc.targets.spinnaker.format import layouts, shared_kernels
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore, SpikeArrayCore, kind_of
 from axonc.targets.spinnaker.format.deferred_stdp import RowRule, learning_bytes, plasticity
 from axonc.targets.spinnaker.format.fabric_files import read_fabric
@@ -162,7 +162,7 @@ class Image:
         return (self.folder / layouts.CORES / layouts.image_name(self.place(core), part)).read_bytes()
 
     @contextmanager
-    def _naming(self, core: int) -> Iterator[None]:
+    def naming(self, core: int) -> Iterator[None]:
         """Puts the core's name before a fault."""
         try:
             yield
@@ -181,14 +181,14 @@ class Image:
     def _read_regions(self, core: int, own_files: bool) -> CoreData:
         binary = self.binaries[core]
         assert binary
-        with self._naming(core):
+        with self.naming(core):
             regions = kind_of(binary).regions
             return read_regions(self.folder / layouts.CORES, self.place(core), regions, own_files=own_files)
 
     def listed_spikes(self, core: int) -> Array:
         """Rows of (step, neuron of the core) that a spike array's core holds."""
         buffer = self.regions(core)[SpikeArrayCore.SPIKES].words
-        with self._naming(core):
+        with self.naming(core):
             return buffered_spikes(int(self.key[core]), buffer)
 
     @cached_property
@@ -269,7 +269,7 @@ class Image:
         """The rows in an image that was read back from a machine."""
         table = self.read(core, "table")
         arrivals = self._arrivals(core)
-        with self._naming(core):
+        with self.naming(core):
             rows = padded_rows(table, image, arrivals, None, self._has_trace(core), has_run=True)
         return rows._replace(rule=self.core_rows(core)[0].rule)  # a triplet rule has overwritten its number
 
@@ -287,7 +287,7 @@ class Image:
         image = np.frombuffer(self.read(core, "rows"), layouts.WORD)
         arrivals = self._arrivals(core)
         filters = self.regions(core)[NeuronCore.FILTERS].words if self.binaries[core] else None
-        with self._naming(core):
+        with self.naming(core):
             if profile.rows_are_local:
                 rows = indexed_rows(table, image, arrivals)
             else:
@@ -299,6 +299,8 @@ class Image:
         local += int(profile.queue_bytes(self.queue[core]))
         if profile.rows_are_local:
             local += image.nbytes
+        if settings.get("convolutions"):
+            local += len(self.read(core, shared_kernels.PART))
         if local > profile.local_bytes:
             raise BuildFault(f"{self.name(core)}, needs {local:,} bytes of memory and has {profile.local_bytes:,}")
         return rows, local + rows.looked_up // 8 <= profile.local_bytes
@@ -340,7 +342,7 @@ class Image:
         settings = self.settings[self.population[core]]
         content = self.read(core, "neurons")
         if "standard" in settings:
-            with self._naming(core):
+            with self.naming(core):
                 words = np.frombuffer(content, layouts.WORD)
                 return neuron_values(NEURON_BINARIES[settings["standard"]], words, int(self.lines[core]))
         shared = _record(settings["shared"])
@@ -412,7 +414,7 @@ class Image:
         settings = self.settings[self.population[core]]
         rows, filtered = self.core_rows(core)
         found = self.synapses(core, rows)
-        if self.start[core] in share:
+        if int(self.start[core]) in share:
             in_degree = np.bincount(found.target[found.rule >= 0], minlength=self.lines[core])
             sizes = rows.line.astype(np.int32), rows.length.astype(np.int32)
             self.rows[core] = CoreRows(*sizes, rows.rule >= 0, in_degree, filtered)

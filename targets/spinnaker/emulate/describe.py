@@ -6,6 +6,7 @@ from axonc.compiler.ir.types import Array
 from axonc.targets.common.target import Listing
 from axonc.targets.spinnaker.emulate.decode import CoreSynapses, Image
 from axonc.targets.spinnaker.emulate.images import master_table
+from axonc.targets.spinnaker.emulate.shared_kernels import SharedKernels
 from axonc.targets.spinnaker.format import layouts
 from axonc.targets.spinnaker.format.catalogue import SIDES
 from axonc.targets.spinnaker.format.fabric_files import TABLE_COLUMNS, describe_table
@@ -23,7 +24,7 @@ def core_of(image: Image, population: str, neuron: int) -> int:
     return int(cores[image.stop[cores].searchsorted(neuron, "right")])
 
 
-def describe_core(image: Image, core: int) -> list[Listing]:
+def describe_core(image: Image, kernels: SharedKernels, core: int) -> list[Listing]:
     settings = image.settings[image.population[core]]
     facts: list[tuple[str, object]] = [
         ("key", f"{image.key[core]:#010x}"),
@@ -36,7 +37,7 @@ def describe_core(image: Image, core: int) -> list[Listing]:
         facts.append(("steps a stage", int(image.stage_steps[core])))
     elif "own" in settings:  # only neurons have words of their own; sources do not
         facts += [(name, settings[name]) for name in ("standard", "kernel", "shifts", "ring_slots") if name in settings]
-        listings = _neuron_core_listings(image, core)
+        listings = _neuron_core_listings(image, kernels, core)
     if image.binaries[core]:
         facts += [(f"binary on core {p}", name) for (_, _, p), name in image.programs(core).items()]
         listings.append(_regions(image, core))
@@ -56,7 +57,7 @@ def _regions(image: Image, core: int) -> Listing:
     return Listing("Regions, beside the neurons, table and rows", columns, sorted(rows))
 
 
-def _neuron_core_listings(image: Image, core: int) -> list[Listing]:
+def _neuron_core_listings(image: Image, kernels: SharedKernels, core: int) -> list[Listing]:
     """The neurons, synapses, learning rules and kernel of a core that runs neurons."""
     settings = image.settings[image.population[core]]
     values = image.values(core)
@@ -66,15 +67,24 @@ def _neuron_core_listings(image: Image, core: int) -> list[Listing]:
     if not image.profile.rows_are_local:
         listings.append(_master_table(image, core))
 
-    found = image.synapses(core, image.core_rows(core)[0])
+    found = _synapses(image, kernels, core)
     rows = _synapse_rows(image, core, found, np.arange(min(len(found.line), _SHOWN)))
     listings.append(Listing(f"Synapses ({len(rows):,} of {len(found.line):,})", _SYNAPSE_COLUMNS, rows))
+    for convolution in settings.get("convolutions", ()):
+        facts = {name: value for name, value in convolution.items() if name != "geometry"} | convolution["geometry"]
+        listings.append(Listing("A convolution, held as its kernel", ("setting", "value"), list(facts.items())))
     for rule in image.rules[settings["name"]]:
         listings.append(Listing(f"The rule of '{rule['name']}'", ("word", "value"), list(rule["words"].items())))
     if "kernel" in settings:
         source = (image.folder / layouts.KERNELS / f"{settings['kernel']}.c").read_text(encoding="utf-8")
         listings.append(Listing("Kernel", text=source, language="c"))
     return listings
+
+
+def _synapses(image: Image, kernels: SharedKernels, core: int) -> CoreSynapses:
+    """Those of a core's rows, and then those that its kernels stand for."""
+    in_rows = image.synapses(core, image.core_rows(core)[0])
+    return CoreSynapses(*map(np.concatenate, zip(in_rows, *kernels.synapses(core), strict=True)))
 
 
 def _master_table(image: Image, core: int) -> Listing:
@@ -116,7 +126,7 @@ def _key(image: Image, line: int) -> str:
     return f"{image.key[core] + (line - image.first_line[core] << layouts.COLOUR_BITS):#010x}"
 
 
-def describe_neuron(image: Image, population: str, neuron: int) -> list[Listing]:
+def describe_neuron(image: Image, kernels: SharedKernels, population: str, neuron: int) -> list[Listing]:
     core = core_of(image, population, neuron)
     facts = _neuron_facts(image, core, neuron - int(image.start[core]))
     network_index = image.first_neuron[image.number[population]] + neuron
@@ -130,7 +140,7 @@ def describe_neuron(image: Image, population: str, neuron: int) -> list[Listing]
     return [
         Listing(f"{population}[{neuron}] on {image.name(core)}", ("setting", "as stored", "value"), facts),
         Listing("Links that its packets cross", ("sender", "from chip", "link"), path),
-        *_destinations(image, senders, lines),
+        *_destinations(image, kernels, senders, lines),
     ]
 
 
@@ -155,7 +165,7 @@ def _raw_one(name: str) -> int:
     return ONE
 
 
-def _destinations(image: Image, senders: Array, lines: Array) -> list[Listing]:
+def _destinations(image: Image, kernels: SharedKernels, senders: Array, lines: Array) -> list[Listing]:
     """The cores that hear the `senders`, and the synapses that they hold for these lines."""
     first, heard = image.heard
     positions = np.flatnonzero(np.isin(heard, senders))
@@ -165,7 +175,7 @@ def _destinations(image: Image, senders: Array, lines: Array) -> list[Listing]:
     for receiver in receivers:
         chosen = np.zeros(0, int)
         if not image.is_extension[receiver] and "own" in image.settings[image.population[receiver]]:
-            found = image.synapses(receiver, image.core_rows(receiver)[0])
+            found = _synapses(image, kernels, receiver)
             chosen = np.flatnonzero(np.isin(found.line, lines))
             synapses += _synapse_rows(image, receiver, found, chosen[: _SHOWN - len(synapses)])
         reached.append((image.name(receiver), len(chosen)))

@@ -1,6 +1,7 @@
 """The emulator: the network that the emitted files describe, on the native engine."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from axonc.targets.spinnaker.emulate import describe
 from axonc.targets.spinnaker.emulate.cost import run_cost
 from axonc.targets.spinnaker.emulate.decode import Image
 from axonc.targets.spinnaker.emulate.floorplan import floorplan
+from axonc.targets.spinnaker.emulate.shared_kernels import SharedKernels
 from axonc.targets.spinnaker.emulate.traffic import FedSpikes
 from axonc.targets.spinnaker.format.names import core_name
 from axonc.targets.spinnaker.format.recurrences import SATURATIONS
@@ -54,9 +56,11 @@ class _WatchedRank(_WatchedSession, DistributedSession):
 class SpinnakerEmulator(Decoder, Loader):
     def __init__(self, folder: Path) -> None:
         self.image = Image(folder)
+        self._kernels = SharedKernels(self.image)
 
     def decode(self) -> Network:
-        return self.image.network(self.ranks)
+        network = self.image.network(self.ranks)
+        return replace(network, projections=(*network.projections, *self._kernels.projections(network)))
 
     def start(self, probes: Sequence[Probe], threads: int) -> Session:
         session_class = _WatchedRank if self.ranks.size > 1 else _WatchedSession
@@ -70,7 +74,7 @@ class SpinnakerEmulator(Decoder, Loader):
             cores = image.cores_of(image.number[name])
             saturations[cores] += np.add.reduceat(counts, image.start[cores])
         fed = {name: session.fed.pop(name).finish() for name in list(session.fed)}
-        return run_cost(image, recording, fed, saturations, self.ranks)
+        return run_cost(image, self._kernels.windows, recording, fed, saturations, self.ranks)
 
     def run_firmware(self, watch: Watch, stimulus: Stimulus, threads: int | None) -> FirmwareRun:
         from axonc.targets.spinnaker.emulate.firmware.check import run_and_compare
@@ -95,7 +99,7 @@ class SpinnakerEmulator(Decoder, Loader):
         return f"{core_name(*image.place(core))}, neuron {neuron - image.start[core]}"
 
     def describe_core(self, core: int) -> list[Listing]:
-        return describe.describe_core(self.image, core)
+        return describe.describe_core(self.image, self._kernels, core)
 
     def describe_neuron(self, population: str, neuron: int) -> list[Listing]:
-        return describe.describe_neuron(self.image, population, neuron)
+        return describe.describe_neuron(self.image, self._kernels, population, neuron)

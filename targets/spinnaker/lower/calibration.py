@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler.ir.bounds import Interval
+from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Network, Neurons, Population
 from axonc.compiler.ir.rule import WEIGHT
 from axonc.compiler.ir.types import Array
@@ -24,8 +25,11 @@ class MeasuredInput(NamedTuple):
 
 
 def is_cheap_to_run(network: Network) -> bool:
-    synapses = sum(projection.connector.expected_count for projection in network.projections)
-    return synapses <= _LARGEST_RUN
+    """A trained network runs only on a short sample, so its convolutions, which are never drawn, do not count."""
+    connectors = [projection.connector for projection in network.projections]
+    if network.dt_is_arbitrary:
+        connectors = [connector for connector in connectors if not isinstance(connector, Convolution)]
+    return sum(connector.expected_count for connector in connectors) <= _LARGEST_RUN
 
 
 class InputMeter:

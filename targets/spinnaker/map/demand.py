@@ -13,18 +13,29 @@ from axonc.compiler.analysis.sampling import sample_without_drawing
 from axonc.compiler.arrays import ranges, stable_order, starts
 from axonc.compiler.ir.bounds import bounds
 from axonc.compiler.ir.connectors import AllToAll
-from axonc.compiler.ir.convolution import Convolution
+from axonc.compiler.ir.convolution import Convolution, shared_kernel
 from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import Expr
 from axonc.compiler.ir.network import Network, Neurons, Projection
 from axonc.compiler.ir.types import Array
 from axonc.targets.spinnaker.format.deferred_stdp import stage_steps_of
+from axonc.targets.spinnaker.format.shared_kernels import SENDERS, kernel_bytes
+from axonc.targets.spinnaker.map.entries import SINGLE_ENTRIES
 from axonc.targets.spinnaker.map.windows import Windows
 
 _POWERS = 1 << np.arange(16)  # the lengths that a ring can have
 _UNSEEN_SHARE = 1e-4  # of delays that are possible, though a sample holds none
 _FEW = 4  # synapses; a rule with no more is treated as a list
 _MOST_LISTED = 2_000_000  # synapses of all convolutions
+_MOST_SENDER_RUNS = 2 * SINGLE_ENTRIES  # of one core: as many entries for single senders, and as many for blocks
+
+
+class SharedKernel(NamedTuple):
+    """A convolution of which cores hold the kernel, in place of rows."""
+
+    projection: Projection
+    geometry: Convolution
+    kernel: Array
 
 
 class Inputs(NamedTuple):
@@ -40,6 +51,7 @@ class Inputs(NamedTuple):
     stages: Array  # of that extension, as far as they need them; 1 if they come directly
     plastic: Array  # whether the synapses learn
     listed: Array  # whether they are counted exactly, and not at their mean
+    shared: Array  # whether they are those of a `SharedKernel`
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -75,9 +87,12 @@ class _Delays(NamedTuple):
 class Demand:
     """The synapses of a network, as tables of rules, of convolutions and of listed synapses."""
 
-    def __init__(self, network: Network, input_lags: Sequence[int]) -> None:
+    def __init__(self, network: Network, input_lags: Sequence[int], shares_kernels: bool) -> None:
         self.first = starts(np.array([population.size for population in network.populations]))
-        self._windows: list[tuple[Windows, int, bool]] = []  # with the kind of delay, and whether it learns
+        # Each has its kind of delay, whether it learns, and whether its kernel is shared.
+        self._windows: list[tuple[Windows, int, bool, bool]] = []
+        # By target population.
+        self.shared = [_shared_onto(network, name) if shares_kernels else [] for name in network.by_name]
         self._tabulate(network, dict(zip(network.by_name, input_lags, strict=True)))
 
         rule_target = self.population_of(self._start)
@@ -94,6 +109,7 @@ class Demand:
     def _tabulate(self, network: Network, lags: Mapping[str, int]) -> None:
         first = dict(zip(network.by_name, self.first.tolist(), strict=False))
         unlisted = _unlisted_convolutions(network)
+        shared = {kernel.projection.name for kernels in self.shared for kernel in kernels}
         delay_kinds: dict[tuple[Expr, int, int], int] = {}
         delays = [_Delays(np.zeros(len(_POWERS)), 0)]  # by kind
         rules: list[_Rule] = []
@@ -136,7 +152,7 @@ class Demand:
             )
             if slides:
                 windows = Windows(unlisted[projection.name], rule.low, rule.start)
-                self._windows.append((windows, rule.delay_kind, learns))
+                self._windows.append((windows, rule.delay_kind, learns, projection.name in shared))
             if _is_a_run(post):
                 rules.append(rule)
             else:
@@ -171,6 +187,19 @@ class Demand:
         lists = self._lists_onto(low, high, slots)
         return Inputs.joined([*rules, *windows, *lists])
 
+    def kernel_bytes(self, population: Array, start: Array, stop: Array) -> Array:
+        """What the shared kernels take on slices of these populations, with the longest table of senders."""
+        total = np.zeros(len(population))
+        for number, kernels in enumerate(self.shared):
+            if not kernels:
+                continue
+            own = np.flatnonzero(population == number)
+            for _, geometry, kernel in kernels:
+                channels = -(-stop[own] // geometry.places) - start[own] // geometry.places
+                total[own] += kernel_bytes(channels * kernel[0].size)
+            total[own] += (_MOST_SENDER_RUNS + len(kernels)) * SENDERS.itemsize
+        return total
+
     def _early_and_late(self, kind: Array, slots: Array) -> Iterator[tuple[Array, Array, Array]]:
         """The share, stage length and stages of the synapses that come directly, and then of the others."""
         late = self._late_shares[kind, _POWERS.searchsorted(slots)]
@@ -201,11 +230,12 @@ class Demand:
                 stages=stages,
                 plastic=self._plastic[rule],
                 listed=np.zeros(len(rule), bool),
+                shared=np.zeros(len(rule), bool),
             )
             yield inputs.where(share > 0)
 
     def _windows_onto(self, low: Array, high: Array, slots: Array) -> Iterator[Inputs]:
-        for windows, kind, learns in self._windows:
+        for windows, kind, learns, is_shared in self._windows:
             runs = windows.onto(low, high)
             count = len(runs.slice)
             for share, stage_steps, stages in self._early_and_late(np.full(count, kind), slots[runs.slice]):
@@ -221,6 +251,7 @@ class Demand:
                     stages=stages,
                     plastic=np.full(count, learns),
                     listed=np.zeros(count, bool),
+                    shared=np.full(count, is_shared),
                 )
                 yield inputs.where(share > 0)
 
@@ -255,6 +286,7 @@ class Demand:
                 stages=np.maximum.reduceat(stages[chosen], rows),
                 plastic=np.maximum.reduceat(self._learns[chosen], rows) > 0,
                 listed=np.ones(len(rows), bool),
+                shared=np.zeros(len(rows), bool),
             )
 
 
@@ -263,6 +295,22 @@ def _unlisted_convolutions(network: Network) -> dict[str, Convolution]:
     convolutions = {p.name: p.connector for p in network.projections if isinstance(p.connector, Convolution)}
     synapses = sum(connector.expected_count for connector in convolutions.values())
     return convolutions if synapses > _MOST_LISTED else {}
+
+
+def _shared_onto(network: Network, target: str) -> list[SharedKernel]:
+    """The unlisted convolutions that are static, have one delay, and join whole populations."""
+    shared = []
+    for projection in network.incoming[target]:
+        geometry = projection.connector
+        if not isinstance(geometry, Convolution) or projection.plasticity or not projection.delay.is_const:
+            continue
+        are_whole = all(
+            _is_a_run(end) and len(end) == network[end.population].size for end in (projection.pre, projection.post)
+        )
+        kernel = shared_kernel(projection) if are_whole and _unlisted_convolutions(network) else None
+        if kernel is not None:
+            shared.append(SharedKernel(projection, geometry, kernel))
+    return shared
 
 
 def _for_each_target(rule: _Rule, targets: Array) -> Array:

@@ -87,12 +87,13 @@ class _Arrivals:
 def _local_row_bytes(arrivals: _Arrivals) -> Array:
     """The bytes of each slice's unpadded rows and their table, with room for an unlucky draw."""
     inputs = arrivals.inputs
-    rows = np.minimum(inputs.hit * inputs.sources * inputs.stages, arrivals.synapses)
+    synapses = arrivals.synapses * ~inputs.shared
+    rows = np.minimum(inputs.hit * inputs.sources * inputs.stages, synapses)
     bytes_a_row = _INDEX_BYTES + _PLASTIC_BYTES * inputs.plastic
-    mean = arrivals.per_slice(bytes_a_row * rows + _WORD_BYTES * arrivals.synapses) + _WORD_BYTES
+    mean = arrivals.per_slice(bytes_a_row * rows + _WORD_BYTES * synapses) + _WORD_BYTES
     # At worst, each further synapse begins a row.
     bytes_a_synapse = _INDEX_BYTES + _WORD_BYTES + _PLASTIC_BYTES * arrivals.learns()
-    random_synapses = arrivals.per_slice(arrivals.synapses * ~inputs.listed)
+    random_synapses = arrivals.per_slice(synapses * ~inputs.listed)
     return np.asarray(mean + _DRAW_SPREAD * bytes_a_synapse * np.sqrt(random_synapses))
 
 
@@ -149,7 +150,7 @@ class LoadModel:
         input_bytes = profile.ring_bytes(width, receptor_bits, slots) + profile.queue_bytes(queue)
         local_bytes = state_bytes + self._has_ring[population] * input_bytes
         if profile.rows_are_local:
-            row_bytes = _local_row_bytes(arrivals)
+            row_bytes = _local_row_bytes(arrivals) + self.demand.kernel_bytes(population, start, stop)
             local_bytes = local_bytes + row_bytes
             filtered = np.ones(len(start), bool)
         else:

@@ -24,7 +24,7 @@ from axonc.targets.spinnaker.format.layouts import COLOUR_BITS
 from axonc.targets.spinnaker.format.names import core_name
 from axonc.targets.spinnaker.hardware import Profile, index_bits
 from axonc.targets.spinnaker.map.cut import Cut, Cutter, less_a_sixteenth
-from axonc.targets.spinnaker.map.demand import Demand, Inputs
+from axonc.targets.spinnaker.map.demand import Demand, Inputs, SharedKernel
 from axonc.targets.spinnaker.map.entries import Entries, choose_entries, key_groups
 from axonc.targets.spinnaker.map.fabric.mapping import Cores, Mapping, map_cores
 from axonc.targets.spinnaker.map.load import SPREAD, LoadModel, Received, merge_feeds, padded_bytes
@@ -74,6 +74,7 @@ class Plan:
     mapping: Mapping  # the cores' places and keys, and the routers' tables
     queue: Array  # the entries of each slice's input queue
     slowdown: float  # the period of the cores' timers, in steps of the model
+    shared: list[list[SharedKernel]]  # by target population
 
     @cached_property
     def number(self) -> dict[str, int]:
@@ -83,14 +84,25 @@ class Plan:
 def make_plan(lowered: Lowered, profile: Profile, options: Options, machine: MachineChoice) -> tuple[Plan, Footprint]:
     network = lowered.network
     programs = programs_of(network, profile)
-    demand = Demand(network, [program.input_lag for program in programs])
+    demand = Demand(network, [program.input_lag for program in programs], shares_kernels=profile.rows_are_local)
     cutter = Cutter(network, LoadModel(network, programs, demand, profile))
     is_split = np.array([program.is_split for program in programs])
     traffic = _with_room_for_queues(cutter, _choose_cut(cutter, lowered, options), is_split)
     cut = traffic.cut
     mapping = map_cores(traffic.cores, machine, thorough=options.placement == "thorough")
     slowdown = options.slowdown or _least_slowdown(traffic, mapping)
-    plan = Plan(network, profile, programs, cut, traffic.groups, traffic.entries, mapping, traffic.queue, slowdown)
+    plan = Plan(
+        network,
+        profile,
+        programs,
+        cut,
+        traffic.groups,
+        traffic.entries,
+        mapping,
+        traffic.queue,
+        slowdown,
+        demand.shared,
+    )
     return plan, _footprint(plan, traffic, options)
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import axonc
-from axonc.compiler.ir.convolution import convolution
-from axonc.frontends.builder.values.units import pA
-from axonc.frontends.vocabulary import coin, conv, lif
+from axonc.compiler.ir.convolution import Convolution, convolution
+from axonc.frontends.builder.values.units import ms, pA
+from axonc.frontends.vocabulary import coin, conv, lif, one_to_one
+from axonc.targets.spinnaker.format.layouts import image_name
 from axonc.targets.spinnaker.map import demand
 from axonc.targets.spinnaker.map.windows import Windows
 
@@ -43,3 +44,46 @@ def test_such_a_build_is_exact(target, monkeypatch):
     net.connect(image, cells, conv(kernel * pA, padding=1))
     report = axonc.validate(axonc.compile(net.build(), target), 300)
     assert report.exact and len(report.emulated["cells.spikes"]) > 100
+
+
+def _two_layers(delay):
+    net = axonc.Builder()
+    rng = np.random.default_rng(1)
+    image = net.population("image", (4, 21, 18), coin(0.05))
+    cells = net.population("cells", (6, 10, 8), lif())
+    top = net.population("top", (5, 10, 8), lif())
+    net.connect(image, cells, conv(rng.normal(200, 400, (6, 2, 3, 3)) * pA, stride=2, groups=2), delay=delay * ms)
+    net.connect(cells, top, conv(rng.normal(200, 400, (5, 6, 3, 3)) * pA, padding=1))
+    net.connect(top, top, one_to_one(), weight=-50 * pA)
+    return net.build()
+
+
+@pytest.mark.slow
+def test_shared_kernels_are_exact_through_a_delay_extension_and_cost_what_rows_do(monkeypatch):
+    options = {"neurons_per_core": 70}
+    in_rows = axonc.run(axonc.compile(_two_layers(40), "spinnaker2", options=options), 200)
+    monkeypatch.setattr(demand, "_MOST_LISTED", 0)
+    build = axonc.compile(_two_layers(40), "spinnaker2", options=options)
+    report = axonc.validate(build, 200)
+    assert report.exact and len(report.emulated["top.spikes"]) > 100
+    assert build.emulator().image.is_extension.any()
+    decoded = build.emulator().network.projections
+    assert sum(isinstance(projection.connector, Convolution) for projection in decoded) == 2
+    assert report.cost.figures["synaptic_events"] == in_rows.cost.figures["synaptic_events"]
+    titles = [listing.title for listing in build.emulator().describe_neuron("cells", 9)]
+    assert "Its synapses (45 of 45)" in titles  # 3 x 3 places in each of 5 channels
+
+
+@pytest.mark.parametrize(
+    ("byte", "fault"),
+    [(7, "does not get them"), (8, "for other neurons"), (-8, "differs from that of the core before")],
+)
+def test_a_damaged_kernel_or_sender_is_rejected(byte, fault, monkeypatch):
+    monkeypatch.setattr(demand, "_MOST_LISTED", 0)
+    build = axonc.compile(_two_layers(1), "spinnaker2", options={"neurons_per_core": 30})
+    image = build.emulator().image
+    file = build.target_folder / "cores" / image_name(image.place(image.cores_of(image.number["top"])[1]), "kernels")
+    content = bytearray(file.read_bytes())
+    content[byte] ^= 1
+    file.write_bytes(content)
+    assert fault in axonc.validate(build, 5).mismatch
