@@ -218,14 +218,20 @@ class ReferenceSession(Session):
 
     def _slide(self, kernel: SlidingKernel, sent: _Spikes, graded: bool) -> None:
         keys = self._network.channels_of(kernel.projection)
+        target, channel = keys[0]
+        takes_maximum = channel in self._network[target].model.maximum_channels
+        rings = [self._rings[key] for key in keys]
+        slots = [ring[(kernel.projection.delay.value + self._step) % len(ring)] for ring in rings]
+        if not takes_maximum and kernel.suits_a_product(sent.factors):
+            first = kernel.projection.post.indices[0]
+            for due, sums in zip(slots, kernel.sums(sent.neurons, sent.factors, len(keys) > 1), strict=True):
+                due[first : first + len(sums)] += sums.astype(due.dtype)
+            return
         for spike, post, weight in kernel.reached_by(sent.neurons):
             # A split port has a second channel for the negative weights.
             choices: Sequence[Array | slice] = (weight >= 0, weight < 0) if len(keys) > 1 else (slice(None),)
-            for (target, channel), chosen in zip(keys, choices, strict=True):
-                ring = self._rings[target, channel]
-                due = ring[(kernel.projection.delay.value + self._step) % len(ring)]
-                factors = sent.factors[spike[chosen]].astype(ring.dtype)
-                takes_maximum = channel in self._network[target].model.maximum_channels
+            for due, chosen in zip(slots, choices, strict=True):
+                factors = sent.factors[spike[chosen]].astype(due.dtype)
                 _arrive(due, post[chosen], weight[chosen], factors, takes_maximum, graded)
 
     def _state(self, population: str, state: str) -> Array:

@@ -8,10 +8,11 @@ import pytest
 import axonc
 from axonc.compiler.ir.convolution import Convolution, convolution
 from axonc.compiler.ir.expr import const
+from axonc.compiler.ir.model import Model, Port, Variable
 from axonc.compiler.ir.network import Neurons
 from axonc.compiler.ir.sources import FED_VALUES
 from axonc.compiler.ir.types import I32
-from axonc.runtime.engines import sliding
+from axonc.runtime.engines import reference_sliding, sliding
 from axonc.runtime.engines.native import convolutions
 from axonc.runtime.engines.native.session import NativeSession
 from axonc.runtime.engines.reference import ReferenceSession
@@ -110,3 +111,20 @@ def test_new_weights_are_packed_again(monkeypatch):
     for _ in range(2):
         network = network_of(geometry, random.normal(0, 0.1, geometry.kernel_shape))
         check(monkeypatch, network, spikes(random, network["a"].size))
+
+
+@pytest.mark.parametrize("shape", ["grouped", "strided"])
+@pytest.mark.parametrize("split", [False, True])
+def test_a_product_of_integers_wraps_as_their_synapses_do(monkeypatch, shape, split):
+    random = np.random.default_rng(4)
+    in_shape, kernel_shape, options = SHAPES[shape]
+    kernel = random.integers(-(2**30), 2**30, kernel_shape, np.int32)
+    network = network_of(convolution(in_shape, kernel_shape, **options), kernel)
+    port = Port(I32, split=split)
+    total = sum(port.channels("input")[1:], start=3 * port.channels("input")[0])
+    model = Model("sum", states={"v": Variable(I32)}, ports={"input": port}, step={"v": total})
+    cells = replace(network["cells"], model=model, values={"v": np.array(0, np.int32)})
+    network = replace(network, populations=(network["a"], network["b"], cells))
+    monkeypatch.setattr(reference_sliding.SlidingKernel, "reached_by", None)
+    monkeypatch.setattr(reference_sliding, "_COST_OF_LISTING", np.inf)
+    check(monkeypatch, network, spikes(random, network["a"].size))
