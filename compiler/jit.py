@@ -17,12 +17,18 @@ R = TypeVar("R")
 INTERPRETED_WORK = 600_000  # inner iterations that the interpreter does in a fraction of numba's loading time
 _INTERPRETED_WORK_ONCE_LOADED = INTERPRETED_WORK // 20  # then only reading the kernel from numba's cache is left
 
-_unregistered: list[Callable[..., object]] = []
+_unregistered: list[tuple[Callable[..., object], str]] = []  # each with numba's option `inline`
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Lets kernels call a function. It must be in their own file, which is all that numba's cache watches."""
-    _unregistered.append(function)
+    _unregistered.append((function, "always"))
+    return function
+
+
+def looping_helper(function: Callable[P, R]) -> Callable[P, R]:
+    """A `helper` whose loops change its variables. numba cannot inline that twice in one kernel."""
+    _unregistered.append((function, "never"))
     return function
 
 
@@ -66,7 +72,8 @@ class kernel(Generic[P, R]):
 
         _teach_numba_lanes()
         while _unregistered:
-            numba.extending.register_jitable(inline="always")(_unregistered.pop())
+            function, inline = _unregistered.pop()
+            numba.extending.register_jitable(inline=inline)(function)
         compiled: Callable[P, R] = numba.njit(cache=True, error_model="numpy")(self.function)
         return compiled
 

@@ -1,11 +1,15 @@
 """Both generations' figures, which `--machine` can override. `docs/chips/loihi.md` gives sources."""
 
+import bisect
+import math
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
 
 from axonc.compiler.ir.types import Array
+from axonc.compiler.mapping.cost import CostModel, Operations
 
 # The arithmetic, which no profile changes.
 DECAY_BITS = 12
@@ -29,6 +33,8 @@ CEILINGS = (1 << (9 + 2 * np.arange(8))) - 1  # v_max, by its code
 DELAY_BITS = range(3, 7)
 LONGEST_DELAY = (1 << DELAY_BITS[-1]) - 1  # in steps, of which the first is the message's own
 COMPARTMENT_GROUP = 4  # updated together
+BUFFERED_MESSAGES = 16  # in each buffer of the mesh
+_BARRIER_TILES = (2, 4, 29)  # the barrier grows by equal amounts at these numbers of tiles
 
 
 def delay_bits(longest: int) -> int:
@@ -55,25 +61,54 @@ def _limit(default: int, minimum: int = 1, maximum: int | None = None) -> Any:
     return field(default=default, metadata={"minimum": minimum, "maximum": maximum or default})
 
 
+class SynapseKind(IntEnum):
+    """How a synapse is stored, which decides its price."""
+
+    SPARSE = 0  # with its target's index, or the gap to it
+    DENSE = 1  # in a run of consecutive targets
+    SHARED = 2  # in a convolution's kernel, which many axons use
+
+
 @dataclass(frozen=True)
 class Prices:
-    """Joules and seconds of each operation, from Davies et al. 2018 (simulated before silicon, at 0.75 V)."""
+    """Joules and seconds of each operation. Unless a field says otherwise, they are SANA-FE's (Boyle et al. 2025)."""
 
-    synapse_joules: float = 23.6e-12
-    synapse_seconds: float = 3.5e-9
-    learning_joules: float = 120e-12  # for one synapse
+    synapse_joules: float = 33.6e-12  # a sparse one
+    synapse_seconds: float = 4.7e-9
+    dense_synapse_joules: float = 35.5e-12
+    dense_synapse_seconds: float = 3.8e-9
+    shared_synapse_joules: float = 24.0e-12
+    shared_synapse_seconds: float = 3.1e-9
+    learning_joules: float = 120e-12  # for one synapse; Davies et al. 2018
     learning_seconds: float = 6.1e-9
-    update_joules: float = 52e-12
-    update_seconds: float = 5.3e-9
-    firing_update_joules: float = 81e-12
-    firing_update_seconds: float = 8.4e-9
-    message_joules: float = 1.7e-12
-    message_seconds: float = 2.1e-9
-    hop_joules: tuple[float, float] = (3.0e-12, 4.0e-12)  # east-west, north-south
+    idle_update_joules: float = 51.2e-12  # a compartment with no voltage, bias or input is only read
+    idle_update_seconds: float = 6.0e-9
+    update_joules: float = 72.8e-12
+    update_seconds: float = 9.7e-9
+    firing_update_joules: float = 142.1e-12
+    firing_update_seconds: float = 39.7e-9
+    message_joules: float = 111e-12  # to send one
+    message_seconds: float = 5.1e-9
+    receive_seconds: float = 16e-9  # to take one in, before its synapses
+    hop_joules: tuple[float, float] = (3.0e-12, 4.2e-12)  # east-west, north-south
     hop_seconds: tuple[float, float] = (4.1e-9, 6.5e-9)
-    barrier_seconds: tuple[float, float] = (113e-9, 465e-9)  # one tile, and a whole chip
+    barrier_seconds: tuple[float, float] = (0.6e-6, 1.8e-6)  # one tile, and a whole chip
     barrier_seconds_per_chip: float = 0.21e-6  # of the system's width plus height: 16.2 µs on 12 x 64 chips
-    static_watts: float = 0.104  # a chip; Frady et al. 2020
+    static_watts: float = 0.104  # a chip; this and the line above are from Frady et al. 2020
+
+    @property
+    def synapse_seconds_by_kind(self) -> Array:
+        return np.array([self.synapse_seconds, self.dense_synapse_seconds, self.shared_synapse_seconds])
+
+    @property
+    def synapse_joules_by_kind(self) -> Array:
+        return np.array([self.synapse_joules, self.dense_synapse_joules, self.shared_synapse_joules])
+
+    def barrier(self, tiles: int, chip_hops: int) -> float:
+        """The seconds of the barrier among so many tiles, whose furthest chips are `chip_hops` apart."""
+        one_tile, whole_chip = self.barrier_seconds
+        share = bisect.bisect_right(_BARRIER_TILES, tiles) / len(_BARRIER_TILES)
+        return one_tile + (whole_chip - one_tile) * share + chip_hops * self.barrier_seconds_per_chip
 
 
 @dataclass(frozen=True)
@@ -114,6 +149,28 @@ class Hardware:
         """Of the first one that works."""
         counts = np.bincount(self.working(len(self.dead_chips) + 1) // self.cores_per_chip)
         return int(counts[counts > 0][0]) if counts.any() else 0
+
+    def cost_model(self, cores: int, kind: SynapseKind = SynapseKind.SPARSE) -> CostModel:
+        """The prices of a step on so many cores, which fill their tiles and a square of chips."""
+        prices = self.prices
+        chips_wide = math.ceil(math.sqrt(max(cores, 1) / self.cores_per_chip))
+        seconds = Operations(
+            updates=prices.update_seconds,
+            spikes=prices.firing_update_seconds - prices.update_seconds,
+            sent=prices.message_seconds,
+            received=prices.receive_seconds,
+            synapses=float(prices.synapse_seconds_by_kind[kind]),
+        )
+        joules = Operations(
+            updates=prices.update_joules,
+            spikes=prices.firing_update_joules - prices.update_joules,
+            sent=prices.message_joules,
+            synapses=float(prices.synapse_joules_by_kind[kind]),
+        )
+        barrier = prices.barrier(math.ceil(cores / self.cores_per_tile), chip_hops=2 * (chips_wide - 1))
+        return CostModel(
+            seconds, joules, receives_in_parallel=True, step_overhead=barrier, chip_watts=prices.static_watts
+        )
 
     def working(self, chips: int) -> Array:
         """The working cores of the first chips, each as `chip * cores_per_chip + core`."""

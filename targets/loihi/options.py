@@ -13,5 +13,5 @@ class Options:
     weight_precision: Literal["compact", "full"] = "compact"
     # The steps between two runs of the learning engine. More cost less, and blur the order of spikes.
     learning_epoch: int = field(default=1, metadata={"minimum": 1, "maximum": 63})
-    # The spikes of a neuron in a step that are assumed for the time of a step, before any run.
-    assumed_activity: float = field(default=0.01, metadata={"maximum": 1})
+    # The spikes of a neuron in a step from which the time of a step is estimated, in place of the measured ones.
+    assumed_activity: float | None = field(default=None, metadata={"maximum": 1})

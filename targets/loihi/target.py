@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from axonc.compiler.ir.network import Network
+from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Calibration, Lowered
 from axonc.targets.common.engine_only import Couplings, Support
 from axonc.targets.common.options import configure, load_profile, read_json
@@ -23,6 +26,20 @@ from axonc.targets.loihi.map.mapper import map_network
 from axonc.targets.loihi.options import Options
 
 _WHY_NOT_LOADABLE = "Intel's register maps are not public, so the tables are in a format of axonc's own"
+_ASSUMED_STEPS = 1000  # of a model that has no duration
+# The default prices that builds of format 1 have stored. Such a build takes today's in their place.
+_FORMAT_1_PRICES = {
+    "synapse_joules": 23.6e-12,
+    "synapse_seconds": 3.5e-9,
+    "update_joules": 52e-12,
+    "update_seconds": 5.3e-9,
+    "firing_update_joules": 81e-12,
+    "firing_update_seconds": 8.4e-9,
+    "message_joules": 1.7e-12,
+    "message_seconds": 2.1e-9,
+    "hop_joules": [3.0e-12, 4.0e-12],
+    "barrier_seconds": [113e-9, 465e-9],
+}
 
 
 class Plan(NamedTuple):
@@ -57,8 +74,17 @@ class Loihi(Target[Plan]):
         mapped = map_network(network, self._hardware, self._options)
         # The footprint is measured on the image, by the same count with which the emulator checks the limits.
         image = build_image(mapped)
-        footprint = replace(measure_footprint(mapped, image), why_not_loadable=_WHY_NOT_LOADABLE)
-        return Plan(image, io_map(mapped.neurons)), footprint
+        plan = Plan(image, io_map(mapped.neurons))
+        # The emulator times the step, as it will after a run.
+        expected = LoihiEmulator(*plan).expected_step(self._rates(lowered), network.steps or _ASSUMED_STEPS)
+        return plan, replace(measure_footprint(mapped, image, *expected), why_not_loadable=_WHY_NOT_LOADABLE)
+
+    def _rates(self, lowered: Lowered) -> dict[str, Array]:
+        """The spikes of each neuron in a step, by population."""
+        assumed = self._options.assumed_activity
+        if assumed is not None:
+            return {population.name: np.full(population.size, assumed) for population in lowered.network.populations}
+        return {name: activity.rates for name, activity in lowered.activity().items()}
 
     def emit(self, plan: Plan, folder: Path, *, synapses: bool) -> Any:
         plan.image.write(folder, synapses=synapses)
@@ -68,13 +94,16 @@ class Loihi(Target[Plan]):
     def stored_setup(folder: Path, io_map: Any, options: Mapping[str, str]) -> Setup:
         system = read_json(folder / SYSTEM_FILE)
         machine = system["hardware"]
+        machine["prices"] = {
+            name: price for name, price in machine["prices"].items() if price != _FORMAT_1_PRICES.get(name)
+        }
         if GENERATIONS[system["generation"]].programmable:
             machine.setdefault("unlimited_sums", True)  # a profile without this field had no such limit
         return Setup(options, machine)
 
     @staticmethod
     def load(folder: Path, io_map: Any) -> Emulator:
-        return LoihiEmulator(folder, io_map)
+        return LoihiEmulator(Image.read(folder), io_map)
 
 
 TARGET = Loihi

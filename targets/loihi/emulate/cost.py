@@ -1,68 +1,33 @@
 """Modelled time and energy of a run, from the operations that its spikes cause and the published price of each.
 
-Energy adds up, so it follows from mean rates. Time does not, since each step waits for its busiest core. So some
-steps are replayed from the recorded spikes, and their times are averaged.
+Energy adds up, so it follows from mean rates. Time does not, since each step waits for its last core. So some steps
+are replayed from the recorded spikes, and their times are averaged.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.arrays import ranges
-from axonc.compiler.ir.network import SPIKES
 from axonc.compiler.ir.types import Array
+from axonc.compiler.mapping.cost import Operations
 from axonc.runtime.engines.ranks import Ranks
-from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
-from axonc.runtime.spool import blocks
+from axonc.runtime.spool import spike_blocks
 from axonc.targets.loihi.emulate.decode import Tables
-from axonc.targets.loihi.format.image import Image
-from axonc.targets.loihi.format.timing import Work, compartment_updates, link_load
+from axonc.targets.loihi.emulate.sampled_steps import recorded_steps
+from axonc.targets.loihi.emulate.timing import StepTimer
+from axonc.targets.loihi.hardware import SynapseKind
 
-_TIMED_MESSAGES = 2_000_000  # as many steps are replayed as make up this many messages,
-_TIMED_STEPS = (20, 200)  # but at least and at most so many
 _BATCH = 1 << 18  # routes
 
 
-@dataclass(frozen=True)
-class _WorkCounter:
-    """Follows spikes along their routes, and counts what they make the cores and links do."""
+class _Traffic(NamedTuple):
+    """What the spikes of a mean step cause, over all cores."""
 
-    tables: Tables
-    list_sizes: Array  # the synapses of each input axon
-    updates: Array  # of each core's learning synapses, in a step
-    ranks: Ranks
-
-    def over_all_routes(self, rate: Array) -> tuple[Work, Array]:
-        count = len(self.tables.routes.axon)
-        batches = (np.arange(start, min(start + _BATCH, count)) for start in range(0, count, _BATCH))
-        return self.over(rate, batches)
-
-    def over(self, rate: Array, batches: Iterable[Array]) -> tuple[Work, Array]:
-        """From each sender's spikes, over these routes: the work, with messages summed by source, and the links."""
-        tables = self.tables
-        routes = tables.routes
-        cores = len(tables.image.site)
-        every_core = np.arange(cores)
-        synapses = np.zeros(cores)
-        sent = np.zeros(cores)
-        links = link_load(tables.image, every_core, every_core, np.zeros(cores))
-        for rows in batches:
-            counted_here = tables.is_counted[tables.axon_core[routes.axon[rows]]]
-            rows = rows[counted_here & (rate[routes.sender[rows]] > 0)]
-            sender = routes.sender[rows]
-            axon = routes.axon[rows]
-            spikes = rate[sender]
-            sink = tables.axon_core[axon]
-            on_chip = sender >= 0
-            source = tables.core[sender[on_chip]]
-            synapses += np.bincount(sink, spikes * self.list_sizes[axon], cores)
-            sent += np.bincount(source, spikes[on_chip], cores)
-            links += link_load(tables.image, source, sink[on_chip], spikes[on_chip])
-        fired = np.bincount(tables.core, rate[: len(tables.core)], cores)
-        work = Work(fired, self.ranks.total(synapses), every_core, every_core, self.ranks.total(sent), self.updates)
-        return work, self.ranks.total(links)
+    messages: float
+    synapses: Array  # by `SynapseKind`
+    hops: Array  # east-west and north-south
 
 
 def run_cost(
@@ -79,82 +44,77 @@ def run_cost(
     `updates` gives those of each core's learning synapses in a step, from the rate of each sender.
     """
     image = tables.image
+    hardware = image.hardware
     steps = recording.steps * recording.trials
     if not len(image.site) or not steps:
-        return Cost(0.0, 0.0)
+        return Cost(0.0, 0.0, {"messages": 0})
 
-    def rates(names: Iterable[str]) -> Array:
-        rate = np.zeros(sum(map(len, senders.values())) + len(tables.core))
-        for name in names:
-            rate[senders[name]] = counts[name] / steps
-        if image.hardware.programmable:  # the spikes of one step are one graded message
-            rate = np.minimum(rate, 1)
-        return rate
+    recorded = {name: somas for name, somas in senders.items() if name in recording.spikes and somas[0] >= 0}
+    spikes = dict(counts)
+    if hardware.programmable:  # the spikes of one step are one graded message
+        spikes |= {name: _steps_with_spikes(recording.spikes[name], len(somas)) for name, somas in recorded.items()}
+    rate = sender_rates(tables, senders, {name: own / steps for name, own in spikes.items()})
 
-    counter = _WorkCounter(tables, list_sizes, updates(rates(senders)), ranks)
-    # Populations whose spike times are not known, such as sources, load every step evenly.
-    timed = {name: somas for name, somas in senders.items() if f"{name}.{SPIKES}" in recording and somas[0] >= 0}
-    steady, steady_links = counter.over_all_routes(rates(name for name in senders if name not in timed))
-    mean, links = counter.over_all_routes(rates(senders))
+    learning = updates(rate)
+    timer = StepTimer(tables, recorded_steps(tables, rate, recording, recorded), recording.steps, ranks)
+    seconds, loads = timer.mean_step(learning)
+    traffic = _mean_traffic(tables, rate, list_sizes, timer.list_kind, ranks)
 
-    replayed = int(np.clip(_TIMED_MESSAGES / (mean.messages.sum() + links.size), *_TIMED_STEPS))
-    moments = np.unique(np.linspace(0, steps - 1, replayed).astype(np.int64))
-    times = []
-    core_times = []
-    for work, step_links in _replay(counter, recording, timed, moments):
-        total = work._replace(
-            spikes=work.spikes + steady.spikes,
-            synapses=work.synapses + steady.synapses,
-            messages=work.messages + steady.messages,
-        )
-        times.append(total.seconds(image, step_links + steady_links))
-        core_times.append(total.core_seconds(image))
-    seconds = float(np.mean(times))
-
-    joules = _joules_of_step(image, mean, links, seconds)
+    prices = hardware.prices
+    work = Operations(updates=len(tables.core), spikes=rate[: len(tables.core)], sent=traffic.messages)
+    spent = hardware.cost_model(len(image.site)).operation_joules(work)
+    saved_when_idle = timer.idle.sum() * (prices.update_joules - prices.idle_update_joules)
+    joules = {
+        "neurons": spent.updates + spent.spikes - saved_when_idle,
+        "synapses": traffic.synapses @ prices.synapse_joules_by_kind,
+        "learning": learning.sum() * prices.learning_joules,
+        "messages": spent.sent + traffic.hops @ prices.hop_joules,
+        "static": len(np.unique(image.chip)) * prices.static_watts * seconds,
+    }
     figures = {f"{part}_joules": float(each * steps) for part, each in joules.items()}
     operations = {
-        "synaptic_events": mean.synapses,
-        "messages": mean.messages,
-        "link_hops": links,
-        "synapse_updates": mean.updates,
+        "synaptic_events": traffic.synapses.sum(),
+        "messages": traffic.messages,
+        "link_hops": traffic.hops.sum(),
+        "synapse_updates": learning.sum(),
     }
-    figures |= {name: round(float(each.sum() * steps)) for name, each in operations.items()}
-    loads = MachineLoad(mean_seconds=np.mean(core_times, axis=0).tolist())
+    figures |= {name: round(float(each * steps)) for name, each in operations.items()}
     return Cost(seconds, float(sum(joules.values()) * steps), figures, loads=loads)
 
 
-def _replay(
-    counter: _WorkCounter, recording: Recording, somas: Mapping[str, Array], moments: Array
-) -> Iterator[tuple[Work, Array]]:
-    """The work of the recorded spikes at each moment, which is a step counted over all trials."""
-    spikes = [np.zeros((0, 2), np.int64)]
-    for name in somas:
-        for rows in blocks(recording[f"{name}.{SPIKES}"]):
-            trial, step, neuron = rows.T
-            moment = trial * recording.steps + step
-            kept = ranges(moment.searchsorted(moments), moment.searchsorted(moments, "right"))
-            spikes.append(np.column_stack([moment[kept], somas[name][neuron[kept]]]))
-    moment, soma = np.concatenate(spikes).T
-
-    compartments = len(counter.tables.core)
-    sender = counter.tables.routes.sender
-    first_route = sender.searchsorted(np.arange(compartments + 1, dtype=sender.dtype))  # the host's are < 0
-    for now in moments:
-        fired = np.bincount(soma[moment == now], minlength=compartments)
-        active = np.flatnonzero(fired)
-        yield counter.over(fired, [ranges(first_route[active], first_route[active + 1])])
+def sender_rates(tables: Tables, senders: Mapping[str, Array], rates: Mapping[str, Array]) -> Array:
+    """The spikes a step of each compartment, and then of the host's sources from the last to the first."""
+    rate = np.zeros(len(tables.core) + sum(source.size for source in tables.image.sources))
+    for name, own in senders.items():
+        rate[own] = rates[name]
+    return np.minimum(rate, 1) if tables.image.hardware.programmable else rate
 
 
-def _joules_of_step(image: Image, work: Work, links: Array, seconds: float) -> dict[str, float]:
-    prices = image.hardware.prices
-    updating = compartment_updates(image).sum() * prices.update_joules
-    firing = work.spikes.sum() * (prices.firing_update_joules - prices.update_joules)
-    hops_by_axis = links.reshape(2, -1).sum(axis=1)
-    return {
-        "neurons": updating + firing,
-        "synapses": work.synapses.sum() * prices.synapse_joules,
-        "learning": work.updates.sum() * prices.learning_joules,
-        "messages": work.messages.sum() * prices.message_joules + hops_by_axis @ prices.hop_joules,
-        "static": len(np.unique(image.chip)) * prices.static_watts * seconds,
-    }
+def _steps_with_spikes(spikes: Array, neurons: int) -> Array:
+    """For each neuron, from sorted rows of (trial, step, neuron)."""
+    steps = np.zeros(neurons, np.int64)
+    for (rows,) in spike_blocks([spikes]):
+        trial, step, neuron = rows.T
+        is_new = np.ones(len(rows), bool)
+        is_new[1:] = (neuron[1:] != neuron[:-1]) | (step[1:] != step[:-1]) | (trial[1:] != trial[:-1])
+        steps += np.bincount(neuron[is_new], minlength=neurons)
+    return steps
+
+
+def _mean_traffic(tables: Tables, rate: Array, list_sizes: Array, list_kind: Array, ranks: Ranks) -> _Traffic:
+    """Follows each sender's spikes along all its routes."""
+    routes = tables.routes
+    messages = np.zeros(1)
+    synapses = np.zeros(len(SynapseKind))
+    hops = np.zeros(2)
+    x, y = np.ascontiguousarray(tables.image.tiles.T)
+    for start in range(0, len(routes.axon), _BATCH):
+        sender = routes.sender[start : start + _BATCH]
+        axon = routes.axon[start : start + _BATCH]
+        sink = tables.axon_core[axon]
+        spikes = rate[sender] * tables.is_counted[sink]
+        source = np.where(sender >= 0, tables.core.take(sender, mode="clip"), sink)  # the host's make no hops
+        messages += spikes.sum()
+        synapses += np.bincount(list_kind[tables.axon_row[axon]], spikes * list_sizes[axon], len(SynapseKind))
+        hops += [(spikes * abs(axis[source] - axis[sink])).sum() for axis in (x, y)]
+    return _Traffic(ranks.total(messages).item(), ranks.total(synapses), ranks.total(hops))

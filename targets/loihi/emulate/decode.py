@@ -117,8 +117,7 @@ class Tables:
         hardware = self.image.hardware
         chips = min(int(image.chip.max(initial=0)) + 1, hardware.chips)
         works = np.isin(image.site, hardware.working(chips))
-        ascends = np.diff(image.site, prepend=-1) > 0
-        self.require(works & ascends, None, "no such core works")
+        self.require(works, None, "no such core works")
         legal = {"v_min_code": range(len(FLOORS)), "v_max_code": range(len(CEILINGS)), "delay_bits": DELAY_BITS}
         for name, value in image.settings.items():
             self.require(np.isin(value, legal.get(name, range(2))), None, f"{name} is out of range")
@@ -205,12 +204,16 @@ class Tables:
 
     @cached_property
     def routes(self) -> Routes:
-        image = self.image
+        return self.routes_of(np.arange(len(self.core), dtype=np.int32))
+
+    def routes_of(self, compartments: Array) -> Routes:
+        """All the host's routes, and then those of some compartments."""
         values = self.values
         stop = values["first_output"] + values["outputs"]
-        self.require(stop <= image.rows["output_axons"][self.core], self.core, "output axons run past their table")
+        fits = stop <= self.image.rows["output_axons"][self.core]
+        self.require(fits, self.core, "output axons run past their table")
         host = self._host_routes()
-        batches = batches_of(np.arange(len(self.core), dtype=np.int32), values["outputs"])
+        batches = batches_of(compartments, values["outputs"][compartments])
         on_chip = [self._routes_from(senders) for senders in batches]
         sender = np.concatenate([host.sender, *(senders for senders, _ in on_chip)])
         axon = np.concatenate([host.axon, *(axons for _, axons in on_chip)])

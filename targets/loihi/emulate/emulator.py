@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,22 @@ from axonc.compiler.arrays import batched, grouped, ranges, starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.types import Array
+from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.session import Session
 from axonc.targets.common.floorplan import Floorplan
 from axonc.targets.common.synapses import decoded_projection
 from axonc.targets.common.target import Decoder, Listing
-from axonc.targets.loihi.emulate.cost import run_cost
+from axonc.targets.loihi.emulate.cost import run_cost, sender_rates
 from axonc.targets.loihi.emulate.decode import Tables
 from axonc.targets.loihi.emulate.decode_learning import Learning
 from axonc.targets.loihi.emulate.describe import Describer
 from axonc.targets.loihi.emulate.describe_learning import describe_learning
 from axonc.targets.loihi.emulate.disassemble import Programs
 from axonc.targets.loihi.emulate.floorplan import floorplan
+from axonc.targets.loihi.emulate.sampled_steps import drawn_steps
 from axonc.targets.loihi.emulate.synapse_lists import static_synapses
+from axonc.targets.loihi.emulate.timing import StepTimer
 from axonc.targets.loihi.format.image import Image
 from axonc.targets.loihi.format.neuron import OF_COMPARTMENT, OF_NEURON, chip_population, named, port
 
@@ -35,8 +37,8 @@ _BATCH = 1 << 18  # synapses
 class LoihiEmulator(Decoder):
     """Neurons that the map does not name (relays and copies) form the populations `$added1`, `$added2`, ..."""
 
-    def __init__(self, folder: Path, io_map: Any) -> None:
-        self.tables = tables = Tables(Image.read(folder))
+    def __init__(self, image: Image, io_map: Any) -> None:
+        self.tables = tables = Tables(image)
         somas = np.flatnonzero(tables.values["push"] == 0)
         self._width = np.zeros(len(tables.core), np.int64)
         self._width[somas] = np.diff(somas, prepend=-1)
@@ -140,6 +142,18 @@ class LoihiEmulator(Decoder):
         senders = self._describer.senders
         updates = self._learning.updates
         return run_cost(self.tables, self._list_sizes, senders, counts, recording, updates, self.ranks)
+
+    def expected_step(self, rates: Mapping[str, Array], trial_steps: int) -> tuple[float, MachineLoad]:
+        """The seconds of a step and the work of each core, if these populations fire so often, in spikes a step.
+
+        The others, which are relays and copies, fire at the mean rate of these.
+        """
+        tables = self.tables
+        senders = self._describer.senders
+        mean_rate = np.concatenate([rates[name] for name in self.somas if name in rates]).mean()
+        rate = sender_rates(tables, senders, {name: rates.get(name, mean_rate) for name in senders})
+        learning = self._learning.updates(rate) if tables.image.connections else np.zeros(len(tables.image.site))
+        return StepTimer(tables, drawn_steps(tables, rate), trial_steps, self.ranks).mean_step(learning)
 
     def floorplan(self) -> Floorplan:
         return floorplan(self.tables, self.somas)

@@ -20,7 +20,7 @@ from axonc.targets.loihi.format.tables import (
     Compression,
     Sign,
 )
-from axonc.targets.loihi.hardware import GRAIN, MANTISSA_BITS, WEIGHT_MAX
+from axonc.targets.loihi.hardware import GRAIN, MANTISSA_BITS, WEIGHT_MAX, SynapseKind
 
 _HALF_WORD_SHIFT = 5
 _HALF_WORD_BITS = 1 << _HALF_WORD_SHIFT
@@ -73,6 +73,33 @@ def delivering_synapses(tables: Tables, axons: Array) -> Synapses:
         weight=weight[real].astype(np.int32),
         delay=found.delay[real].astype(np.int8),
     )
+
+
+def list_sizes(tables: Tables, axons: Array) -> Array:
+    """The number of delivering synapses behind each of some input axons, which ascend."""
+    words = INPUT_AXON.extract(tables.image.tables["input_axons"][tables.axon_row[axons]], "words")
+    sizes = []
+    for batch in batches_of(axons, words):
+        found = delivering_synapses(tables, batch)
+        sizes.append(np.bincount(batch.searchsorted(found.axon), minlength=len(batch)))
+    return np.concatenate(sizes)
+
+
+def list_kinds(tables: Tables) -> Array:
+    """The `SynapseKind` of each row of the input axons, by the first entry of its list.
+
+    Where the axons of a core point at more words than it has, they share a kernel.
+    """
+    image = tables.image
+    core = image.core_of("input_axons")
+    fields = INPUT_AXON.unpack(image.tables["input_axons"])
+    first_bit = (image.first["synapses"][core] + fields["first_word"]) * WORD.bits
+    number = ENTRY.extract(_read_bits(tables, first_bit, ENTRY.bits), "format")
+    compression = tables.formats["compression"].take(image.first["formats"][core] + number, mode="clip")
+    pointed_at = np.bincount(core, fields["words"] * (fields["last_atom"] + 1), len(image.site))
+    shares = pointed_at > image.rows["synapses"]
+    kinds = [SynapseKind.SHARED, SynapseKind.DENSE]
+    return np.select([shares[core], compression == Compression.DENSE], kinds, SynapseKind.SPARSE).astype(np.int8)
 
 
 def stored_synapses(tables: Tables, axons: Array) -> StoredSynapses:

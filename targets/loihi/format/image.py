@@ -172,6 +172,8 @@ class Image:
         def column(name: str) -> Array:
             return np.array([core[name] for core in cores], np.int64)
 
+        if (np.diff(column("site")) <= 0).any():
+            raise BuildFault(f"the files {tables.CORES_FILE} must list each core once, in the order of the sites")
         sources, dt = read_sources(folder / tables.HOST_FOLDER)
         return Image(
             hardware,

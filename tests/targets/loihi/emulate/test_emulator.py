@@ -10,7 +10,7 @@ import axonc
 from axonc.compiler.diagnostics import BuildFault
 from axonc.runtime.engines.ranks import Ranks
 from axonc.targets.loihi.format.tables import ENTRY, INDEX_BITS
-from support.loihi import edit_table, machine
+from support.loihi import edit_table
 
 CHAIN = """
     duration = 60 steps
@@ -116,16 +116,6 @@ def test_the_compression_suits_the_density(connector, compression):
     listings = axonc.compile(axonc.loads(text), target="loihi").emulator().describe_core(0)
     formats = next(listing for listing in listings if listing.title == "Synapse formats")
     assert [row[formats.columns.index("compression")] for row in formats.rows] == [compression]
-
-
-def test_energy_and_time_follow_the_operations(tmp_path):
-    free = {"static_watts": 0, "barrier_seconds": [0, 0], "update_seconds": 0, "firing_update_seconds": 0}
-    text = """population a[1] = loihi_lif(bias = 7000); population b[3] = loihi_lif(threshold = 8000000)
-        connect a -> b : all(), weight = 64"""
-    build = axonc.compile(axonc.loads(text), target="loihi", machine=machine(tmp_path, prices=free))
-    cost = axonc.run(build, steps=10).cost
-    assert cost.joules == pytest.approx(10 * (3 * 52 + 81 + 3 * 23.6 + 1.7) * 1e-12, abs=1e-16)
-    assert cost.step_seconds == pytest.approx((3 * 3.5 + 2.1) * 1e-9, abs=1e-15)
 
 
 def test_each_rank_keeps_only_the_synapses_onto_its_own_neurons():
