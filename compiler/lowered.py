@@ -29,6 +29,7 @@ class Activity:
     # The most spikes of the whole population in one step. If it sends payloads, all its neurons count as firing.
     peak_spikes: int = 0
     peak_count: int = 0  # the most spikes of one neuron in one step, where a sample or its equations give a number
+    trial_steps: int | None = None  # how long that run's trials were
 
 
 class Calibration:

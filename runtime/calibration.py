@@ -80,7 +80,7 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
     for name, variables in watched.items():
         seen = _population_activity(run, name, variables, channels[name], stimulus)
         all_at_once = network[name].size if network[name].model.sends else 0
-        activity[name] = replace(seen, peak_spikes=volleys.get(name, all_at_once))
+        activity[name] = replace(seen, peak_spikes=volleys.get(name, all_at_once), trial_steps=stimulus.steps)
     return activity
 
 
@@ -100,6 +100,7 @@ def covering(network: Network, seen: Mapping[str, Activity], earlier: Mapping[st
             peaks={key: np.maximum(peaks, old.peaks.get(key, peaks)) for key, peaks in new.peaks.items()},
             peak_spikes=max(old.peak_spikes, new.peak_spikes),
             peak_count=max(old.peak_count, new.peak_count),
+            trial_steps=new.trial_steps,
         )
     return covered
 

@@ -50,6 +50,7 @@ class Footprint:
     figures: Mapping[str, Any] = field(default_factory=dict)  # further JSON values, such as link hops
     why_not_loadable: str | None = _NO_LOADER  # what is missing to put the build on the real chip; None if nothing is
     loads: MachineLoad = field(default=MachineLoad(), repr=False)  # of each core, estimated before any run
+    modelled_step_joules: float | None = None  # estimated with `modelled_step_seconds`, where a target does
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Loihi(Target[Plan]):
         plan = Plan(image, io_map(mapped.neurons))
         # The emulator times the step, as it will after a run.
         expected = LoihiEmulator(*plan).expected_step(self._rates(lowered), network.steps or _ASSUMED_STEPS)
-        return plan, replace(measure_footprint(mapped, image, *expected), why_not_loadable=_WHY_NOT_LOADABLE)
+        return plan, replace(measure_footprint(mapped, image, expected), why_not_loadable=_WHY_NOT_LOADABLE)
 
     def _rates(self, lowered: Lowered) -> dict[str, Array]:
         """The spikes of each neuron in a step, by population."""

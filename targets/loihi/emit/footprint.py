@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from axonc.runtime.recording.loads import MachineLoad
+from axonc.runtime.recording.recording import Cost
 from axonc.targets.common.target import Footprint
 from axonc.targets.loihi.format.image import Image
 from axonc.targets.loihi.map.mapper import MappedNetwork
 
 
-def measure_footprint(mapped: MappedNetwork, image: Image, step_seconds: float, loads: MachineLoad) -> Footprint:
-    """`step_seconds` and `loads` are what is expected before any run."""
+def measure_footprint(mapped: MappedNetwork, image: Image, expected: Cost) -> Footprint:
+    """`expected` is the cost of one step, as far as it is known before any run."""
     partition = mapped.partition
     traffic = mapped.traffic
     hops = abs(image.tiles[traffic.source] - image.tiles[traffic.sink]).sum(axis=1)
     return Footprint(
         cores=partition.cores,
         chips=len(np.unique(image.chip)),
-        modelled_step_seconds=step_seconds,
+        modelled_step_seconds=expected.step_seconds,
+        modelled_step_joules=expected.joules,
         usage=image.usage(),
-        loads=loads,
+        loads=expected.loads,
         changes=tuple(partition.problem.circuit.changes),
         figures={
             "messages_if_all_fire": int(traffic.messages.sum()),

@@ -11,11 +11,12 @@ import numpy as np
 
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.cost import Operations
-from axonc.runtime.engines.ranks import Ranks
+from axonc.runtime.engines.ranks import ALONE, Ranks
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.spool import spike_blocks
 from axonc.targets.loihi.emulate.decode import Tables
-from axonc.targets.loihi.emulate.sampled_steps import recorded_steps
+from axonc.targets.loihi.emulate.sampled_steps import drawn_steps, recorded_steps
+from axonc.targets.loihi.emulate.synapse_lists import list_kinds
 from axonc.targets.loihi.emulate.timing import StepTimer
 from axonc.targets.loihi.hardware import SynapseKind
 
@@ -25,8 +26,8 @@ _BATCH = 1 << 18  # routes
 class _Traffic(NamedTuple):
     """What the spikes of a mean step cause, over all cores."""
 
-    messages: float
-    synapses: Array  # by `SynapseKind`
+    messages: Array  # by the `SynapseKind` that they reach
+    synapses: Array  # likewise
     hops: Array  # east-west and north-south
 
 
@@ -55,10 +56,25 @@ def run_cost(
         spikes |= {name: _steps_with_spikes(recording.spikes[name], len(somas)) for name, somas in recorded.items()}
     rate = sender_rates(tables, senders, {name: own / steps for name, own in spikes.items()})
 
-    learning = updates(rate)
+    traffic = _traffic_of_all_routes(tables, rate, list_sizes, ranks)
     timer = StepTimer(tables, recorded_steps(tables, rate, recording, recorded), recording.steps, ranks)
+    return _cost(tables, rate, updates(rate), traffic, timer, steps)
+
+
+def expected_cost(tables: Tables, rate: Array, learning: Array, trial_steps: int) -> Cost:
+    """That of one step in which every sender fires at its rate. Only the routes of a few drawn steps are followed."""
+    sample = drawn_steps(tables, rate)
+    timer = StepTimer(tables, sample, trial_steps, ALONE)
+    spike, sink, synapses, kind = timer.deliveries
+    traffic = _traffic(tables, sample.sender[spike], sink, sample.weight[sample.step[spike]], synapses, kind)
+    return _cost(tables, rate, learning, traffic, timer, steps=1)
+
+
+def _cost(tables: Tables, rate: Array, learning: Array, traffic: _Traffic, timer: StepTimer, steps: int) -> Cost:
+    """`learning` has the synapses that learn on each core, in a mean step."""
+    image = tables.image
+    hardware = image.hardware
     seconds, loads = timer.mean_step(learning)
-    traffic = _mean_traffic(tables, rate, list_sizes, timer.list_kind, ranks)
 
     prices = hardware.prices
     work = Operations(updates=len(tables.core), spikes=rate[: len(tables.core)], sent=traffic.messages)
@@ -74,7 +90,7 @@ def run_cost(
     figures = {f"{part}_joules": float(each * steps) for part, each in joules.items()}
     operations = {
         "synaptic_events": traffic.synapses.sum(),
-        "messages": traffic.messages,
+        "messages": traffic.messages.sum(),
         "link_hops": traffic.hops.sum(),
         "synapse_updates": learning.sum(),
     }
@@ -101,20 +117,25 @@ def _steps_with_spikes(spikes: Array, neurons: int) -> Array:
     return steps
 
 
-def _mean_traffic(tables: Tables, rate: Array, list_sizes: Array, list_kind: Array, ranks: Ranks) -> _Traffic:
-    """Follows each sender's spikes along all its routes."""
+def _traffic_of_all_routes(tables: Tables, rate: Array, list_sizes: Array, ranks: Ranks) -> _Traffic:
     routes = tables.routes
-    messages = np.zeros(1)
-    synapses = np.zeros(len(SynapseKind))
-    hops = np.zeros(2)
-    x, y = np.ascontiguousarray(tables.image.tiles.T)
-    for start in range(0, len(routes.axon), _BATCH):
+    parts = []
+    for start in range(0, len(routes.axon) + 1, _BATCH):
         sender = routes.sender[start : start + _BATCH]
         axon = routes.axon[start : start + _BATCH]
+        spikes = rate[sender] * tables.is_counted[tables.axon_core[axon]]
+        in_use = np.flatnonzero(spikes)
+        axon = axon[in_use]
         sink = tables.axon_core[axon]
-        spikes = rate[sender] * tables.is_counted[sink]
-        source = np.where(sender >= 0, tables.core.take(sender, mode="clip"), sink)  # the host's make no hops
-        messages += spikes.sum()
-        synapses += np.bincount(list_kind[tables.axon_row[axon]], spikes * list_sizes[axon], len(SynapseKind))
-        hops += [(spikes * abs(axis[source] - axis[sink])).sum() for axis in (x, y)]
-    return _Traffic(ranks.total(messages).item(), ranks.total(synapses), ranks.total(hops))
+        parts.append(_traffic(tables, sender[in_use], sink, spikes[in_use], list_sizes[axon], list_kinds(tables, axon)))
+    return _Traffic(*(ranks.total(np.sum(column, axis=0)) for column in zip(*parts, strict=True)))
+
+
+def _traffic(tables: Tables, sender: Array, sink: Array, spikes: Array, synapses: Array, kind: Array) -> _Traffic:
+    """Of some routes, each of which carries so many `spikes` a step to so many `synapses` of one `kind`."""
+    source = np.where(sender >= 0, tables.core.take(sender, mode="clip"), sink)  # the host's make no hops
+    return _Traffic(
+        messages=np.bincount(kind, spikes, len(SynapseKind)),
+        synapses=np.bincount(kind, spikes * synapses, len(SynapseKind)),
+        hops=np.array([(spikes * abs(axis[source] - axis[sink])).sum() for axis in tables.image.tiles.T]),
+    )

@@ -80,15 +80,31 @@ class Tables:
     @cached_property
     def first_atom(self) -> Array:
         """Of each row of the input axons."""
+        if self._is_read.all():
+            return starts(self._atoms)
         return starts(self._atoms * self._is_read[self.image.core_of("input_axons")])
 
     @cached_property
     def axon_row(self) -> Array:
-        return np.repeat(np.arange(len(self._atoms), dtype=np.int32), np.diff(self.first_atom))
+        rows = np.arange(len(self._atoms), dtype=np.int32)
+        if self._is_read.all() and self.first_atom[-1] == len(rows):  # each has one atom
+            return rows
+        return np.repeat(rows, np.diff(self.first_atom))
 
     @cached_property
     def axon_core(self) -> Array:
-        return np.repeat(self.image.core_of("input_axons"), np.diff(self.first_atom))
+        axons_of_core = np.diff(self.first_atom[self.image.first["input_axons"]])
+        return np.repeat(np.arange(len(axons_of_core), dtype=np.int32), axons_of_core)
+
+    @cached_property
+    def shares_lists(self) -> Array:
+        """Whether each core has a convolution's lists, which its axons apply from different bases."""
+        image = self.image
+        has_axons = image.rows["input_axons"] > 0
+        any_bits = np.bitwise_or.reduceat(image.tables["input_axons"], image.first["input_axons"][:-1][has_axons])
+        shares = np.zeros(len(image.site), bool)
+        shares[has_axons] = INPUT_AXON.extract(any_bits, "base") > 0
+        return shares
 
     @cached_property
     def learns(self) -> Array:

@@ -12,22 +12,19 @@ from axonc.compiler.arrays import batched, grouped, ranges, starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.types import Array
-from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.session import Session
 from axonc.targets.common.floorplan import Floorplan
 from axonc.targets.common.synapses import decoded_projection
 from axonc.targets.common.target import Decoder, Listing
-from axonc.targets.loihi.emulate.cost import run_cost, sender_rates
+from axonc.targets.loihi.emulate.cost import expected_cost, run_cost, sender_rates
 from axonc.targets.loihi.emulate.decode import Tables
 from axonc.targets.loihi.emulate.decode_learning import Learning
 from axonc.targets.loihi.emulate.describe import Describer
 from axonc.targets.loihi.emulate.describe_learning import describe_learning
 from axonc.targets.loihi.emulate.disassemble import Programs
 from axonc.targets.loihi.emulate.floorplan import floorplan
-from axonc.targets.loihi.emulate.sampled_steps import drawn_steps
 from axonc.targets.loihi.emulate.synapse_lists import static_synapses
-from axonc.targets.loihi.emulate.timing import StepTimer
 from axonc.targets.loihi.format.image import Image
 from axonc.targets.loihi.format.neuron import OF_COMPARTMENT, OF_NEURON, chip_population, named, port
 
@@ -143,8 +140,8 @@ class LoihiEmulator(Decoder):
         updates = self._learning.updates
         return run_cost(self.tables, self._list_sizes, senders, counts, recording, updates, self.ranks)
 
-    def expected_step(self, rates: Mapping[str, Array], trial_steps: int) -> tuple[float, MachineLoad]:
-        """The seconds of a step and the work of each core, if these populations fire so often, in spikes a step.
+    def expected_step(self, rates: Mapping[str, Array], trial_steps: int) -> Cost:
+        """The cost of one step, if these populations fire so often, in spikes a step.
 
         The others, which are relays and copies, fire at the mean rate of these.
         """
@@ -153,7 +150,7 @@ class LoihiEmulator(Decoder):
         mean_rate = np.concatenate([rates[name] for name in self.somas if name in rates]).mean()
         rate = sender_rates(tables, senders, {name: rates.get(name, mean_rate) for name in senders})
         learning = self._learning.updates(rate) if tables.image.connections else np.zeros(len(tables.image.site))
-        return StepTimer(tables, drawn_steps(tables, rate), trial_steps, self.ranks).mean_step(learning)
+        return expected_cost(tables, rate, learning, trial_steps)
 
     def floorplan(self) -> Floorplan:
         return floorplan(self.tables, self.somas)

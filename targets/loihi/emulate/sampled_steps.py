@@ -4,7 +4,8 @@ Spikes come from a recording where it has their times. The others are drawn at r
 those of the host's sources and of relays after a run, and all of them before one.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,8 @@ from axonc.runtime.spool import blocks
 from axonc.targets.loihi.emulate.decode import Tables
 
 # Each pair is a number of steps, and the most messages that are spent on reaching it.
-_WANTED_STEPS = ((128, 12_000), (16, 400_000))
-_FEWEST_STEPS = 2
+_RECORDED_STEPS = ((128, 12_000), (16, 600_000), (2, math.inf))
+_DRAWN_STEPS = ((32, 4_000), (4, 100_000), (1, math.inf))  # fewer, since they are much alike
 
 
 class SampledSteps(NamedTuple):
@@ -30,7 +31,7 @@ class SampledSteps(NamedTuple):
 
 def drawn_steps(tables: Tables, rate: Array) -> SampledSteps:
     """Steps in which every sender fires independently, at its `rate` of spikes a step."""
-    count = _affordable_steps(tables, rate)
+    count = _affordable_steps(tables, rate, _DRAWN_STEPS)
     return _sorted(tables, np.ones(count), [_drawn_spikes(tables, rate, count)])
 
 
@@ -42,7 +43,7 @@ def recorded_steps(tables: Tables, rate: Array, recording: Recording, somas: Map
     steps = recording.steps * recording.trials
     lists = {name: recording.spikes[name] for name in somas}
     all_spikes = sum(map(len, lists.values()))
-    count = _affordable_steps(tables, rate)
+    count = _affordable_steps(tables, rate, _RECORDED_STEPS)
     if steps <= count:
         moments = np.arange(steps)
     else:
@@ -67,11 +68,11 @@ def recorded_steps(tables: Tables, rate: Array, recording: Recording, somas: Map
     return _sorted(tables, weight, [*spikes, _drawn_spikes(tables, unrecorded, len(moments))])
 
 
-def _affordable_steps(tables: Tables, rate: Array) -> int:
+def _affordable_steps(tables: Tables, rate: Array, wanted: Sequence[tuple[int, float]]) -> int:
     host_senders = -1 - tables.image.host_axons[:, 0]
     messages = rate[: len(tables.core)] @ tables.values["outputs"] + rate[host_senders].sum()
     work = messages + rate.sum() + 1  # of a step
-    return int(max(_FEWEST_STEPS, *(min(steps, budget / work) for steps, budget in _WANTED_STEPS)))
+    return int(max(min(steps, budget / work) for steps, budget in wanted))
 
 
 def _spread(total: int, count: int) -> Array:

@@ -85,21 +85,16 @@ def list_sizes(tables: Tables, axons: Array) -> Array:
     return np.concatenate(sizes)
 
 
-def list_kinds(tables: Tables) -> Array:
-    """The `SynapseKind` of each row of the input axons, by the first entry of its list.
-
-    Where the axons of a core point at more words than it has, they share a kernel.
-    """
+def list_kinds(tables: Tables, axons: Array) -> Array:
+    """The `SynapseKind` behind each of some input axons, by the first entry of its list."""
     image = tables.image
-    core = image.core_of("input_axons")
-    fields = INPUT_AXON.unpack(image.tables["input_axons"])
-    first_bit = (image.first["synapses"][core] + fields["first_word"]) * WORD.bits
-    number = ENTRY.extract(_read_bits(tables, first_bit, ENTRY.bits), "format")
-    compression = tables.formats["compression"].take(image.first["formats"][core] + number, mode="clip")
-    pointed_at = np.bincount(core, fields["words"] * (fields["last_atom"] + 1), len(image.site))
-    shares = pointed_at > image.rows["synapses"]
+    core = tables.axon_core[axons]
+    first_word = INPUT_AXON.extract(image.tables["input_axons"][tables.axon_row[axons]], "first_word")
+    header = _read_bits(tables, (image.first["synapses"][core] + first_word) * WORD.bits, ENTRY.bits)
+    format = image.first["formats"][core] + ENTRY.extract(header, "format")
+    is_dense = tables.formats["compression"].take(format, mode="clip") == Compression.DENSE
     kinds = [SynapseKind.SHARED, SynapseKind.DENSE]
-    return np.select([shares[core], compression == Compression.DENSE], kinds, SynapseKind.SPARSE).astype(np.int8)
+    return np.select([tables.shares_lists[core], is_dense], kinds, SynapseKind.SPARSE)
 
 
 def stored_synapses(tables: Tables, axons: Array) -> StoredSynapses:

@@ -25,7 +25,7 @@ from axonc.targets.loihi.hardware import FULL_DECAY
 _TIME_CONSTANTS_TO_ZERO = 8  # in which a weight of some thousands decays until it is rounded to 0
 
 
-class _Deliveries(NamedTuple):
+class Deliveries(NamedTuple):
     """The messages of the sampled steps, in the order of their spikes and then of their sinks' sites."""
 
     spike: Array  # the row of the sample
@@ -46,13 +46,12 @@ class StepTimer:
         self._sample = sample
         self._trial_steps = trial_steps
         self._ranks = ranks
-        self.list_kind = list_kinds(tables)  # by row of the input axons
 
     def mean_step(self, learning_updates: Array) -> tuple[float, MachineLoad]:
         """Its seconds, and the work of each core. `learning_updates` are the synapses that learn on each, a step."""
         sample = self._sample
         mesh = Mesh(self._image)
-        mesh.expect(int(np.count_nonzero(sample.sender[self._deliveries.spike] >= 0)))
+        mesh.expect(int(np.count_nonzero(sample.sender[self.deliveries.spike] >= 0)))
         first_spike = sample.step.searchsorted(np.arange(len(sample.weight) + 1))
         steps = [self._time_step(mesh, first, stop) for first, stop in pairwise(first_spike.tolist())]
         seconds, core_seconds = map(np.array, zip(*steps, strict=True))
@@ -71,7 +70,7 @@ class StepTimer:
         values = tables.values
         if self._image.hardware.programmable:  # a program always runs
             return np.zeros(len(tables.core))
-        deliveries = self._deliveries
+        deliveries = self.deliveries
         weight = self._sample.weight[self._sample.step[deliveries.spike]]
         events = np.bincount(deliveries.sink, deliveries.synapses * weight, self._cores)
         events_each = events[tables.core] / self._image.rows["compartments"][tables.core]
@@ -82,7 +81,7 @@ class StepTimer:
         return np.asarray(undisturbed * starts_at_rest)
 
     @cached_property
-    def _deliveries(self) -> _Deliveries:
+    def deliveries(self) -> Deliveries:
         tables = self._tables
         sender = self._sample.sender
         routes = tables.routes_of(np.unique(sender[sender >= 0]).astype(np.int32))
@@ -93,16 +92,16 @@ class StepTimer:
         axon = routes.axon[rows[ranges(first, stop)]]
 
         axons, which = np.unique(axon, return_inverse=True)
-        own = _Deliveries(
+        own = Deliveries(
             spike=np.repeat(np.arange(len(sender)), stop - first),
             sink=tables.axon_core[axon].astype(np.int64),
             synapses=list_sizes(tables, axons)[which],
-            kind=self.list_kind[tables.axon_row[axon]],
+            kind=list_kinds(tables, axons)[which],
         )
-        everyone = _Deliveries(*map(self._ranks.joined, own))
+        everyone = Deliveries(*map(self._ranks.joined, own))
         place = everyone.spike * (self._image.site.max() + 1) + self._image.site[everyone.sink]
         order = np.argsort(place, kind="stable")
-        return _Deliveries(*(column[order] for column in everyone))
+        return Deliveries(*(column[order] for column in everyone))
 
     @cached_property
     def _updated_by(self) -> Array:
@@ -119,11 +118,11 @@ class StepTimer:
         sender = self._sample.sender[first_spike:stop_spike]
         from_host = int(np.count_nonzero(sender < 0))
         soma = sender[from_host:]
-        low, middle, high = self._deliveries.spike.searchsorted([first_spike, first_spike + from_host, stop_spike])
-        hosted = _Deliveries(*(column[low:middle] for column in self._deliveries))
-        sent = _Deliveries(*(column[middle:high] for column in self._deliveries))
+        low, middle, high = self.deliveries.spike.searchsorted([first_spike, first_spike + from_host, stop_spike])
+        hosted = Deliveries(*(column[low:middle] for column in self.deliveries))
+        sent = Deliveries(*(column[middle:high] for column in self.deliveries))
 
-        def service(messages: _Deliveries) -> Array:
+        def service(messages: Deliveries) -> Array:
             per_synapse = self._prices.synapse_seconds_by_kind[messages.kind]
             return np.asarray(model.seconds.received + messages.synapses * per_synapse)
 

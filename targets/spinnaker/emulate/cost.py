@@ -315,6 +315,7 @@ def run_cost(
     figures = {
         "slowdown": float(step_seconds / image.dt),
         "packets": round(traffic.core_packets.sum()),
+        "messages": round(received.sum()),
         "synaptic_events": round(events),
         "busiest_core": f"{image.name(int(total.argmax()))}, {total.max() / traffic.steps / budget:.1%} of a mean step",
         "busiest_link": f"{link_mean.max(initial=0) / link_capacity:.1%} of its capacity",

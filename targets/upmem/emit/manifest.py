@@ -28,6 +28,7 @@ def network_map(plan: Plan) -> dict[str, Any]:
         "populations": populations,
         "models": [_model_map(program) for program in plan.wram.programs],
         "plastic": plastic,
+        "window": partition.window,
         "rules": [_rule_map(program) for program in plan.wram.rules],
         **machine_map(partition.slowest, partition.times, partition.instructions, plan.profile, plan.options),
     }

@@ -92,6 +92,7 @@ class BuildFiles:
     def __init__(self, folder: Path, io_map: Any, tasklets: int) -> None:
         self.folder = folder
         self.dpus = int(io_map["dpus"])
+        self.window = int(io_map["window"])  # the most steps of one launch
         self._tasklets = tasklets
         in_order = sorted(io_map["populations"].items(), key=lambda item: item[1]["first"])
         self.populations: dict[str, dict[str, Any]] = dict(in_order)

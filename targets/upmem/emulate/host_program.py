@@ -36,6 +36,8 @@ class HostProgramSession(Session):
     process: HostProcess
     steps: int  # of all trials
     advances: list[slice]  # the entries of the ledger that stepping made
+    # Those that only came of running a trial in several parts, as for showing progress. They are not priced.
+    spare_launches = 0
 
     def _send(self, request: int, arguments: Sequence[int], *data: Array) -> None:
         """A request is its number and three arguments, and then any data."""
@@ -77,7 +79,11 @@ class HostProgramEmulator(Emulator):
             device = self._counted_step(session, ledger, is_stepping)
         else:
             device = self._estimated_step()
-        host = counting.host_times(ledger[is_stepping], profile) * (1 / max(session.steps, 1))
+        empty_launch = Times(
+            transfers=profile.inward.latency_seconds + profile.outward.latency_seconds, launch=profile.launch_seconds
+        )
+        host = counting.host_times(ledger[is_stepping], profile) + empty_launch * -session.spare_launches
+        host *= 1 / max(session.steps, 1)
         times = device.times + host
         slow_pipeline = device.instructions / profile.pessimistic_ipc / profile.clock_hz
         figures = {

@@ -25,6 +25,7 @@ from axonc.targets.upmem.format.layout import width
 _BYTE = np.dtype("u1")
 _ANSWER_WORD = np.dtype("<u8")  # of an answer's header
 _VALUE = np.dtype("<i8")  # a state travels in 64 bits, whatever its type
+_ENTRIES_PER_LAUNCH = 3  # in the ledger: itself, and a transfer each way
 
 
 class Request(IntEnum):
@@ -137,11 +138,19 @@ class UpmemSession(HostProgramSession):
         spikes = self.process.receive(layout.SPIKE, spike_count)
         recorded = self.process.receive(_BYTE, recorded_bytes)
         self.advances.append(slice(before, self.process.ledger_length()))
+        self._count_spare_launches(steps, self.advances[-1])
         self._step += steps
         self.steps += steps
         np.add.at(self._counts, spikes["neuron"], spikes["count"].astype(np.int64))
         traces = {name: _trace(recorded, steps, columns, type) for name, (columns, type) in self._traces.items()}
         return Observed(self._by_population(spikes), traces)
+
+    def _count_spare_launches(self, steps: int, entries: slice) -> None:
+        def launches(steps: int) -> int:
+            return -(-steps // self._files.window)
+
+        if entries.stop - entries.start == _ENTRIES_PER_LAUNCH * launches(steps):  # or else a full inbox ended them
+            self.spare_launches += launches(self._step) + launches(steps) - launches(self._step + steps)
 
     def _input_spikes(self, inputs: Mapping[str, Array]) -> Array:
         """The spikes of all inputs, sorted by step."""

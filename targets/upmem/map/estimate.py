@@ -86,10 +86,10 @@ class SpikeLoad(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """How the kernel goes through its work. `Partition` explains the last three fields."""
+    """How the kernel goes through its work. `Partition` explains the last two fields."""
 
     tiles: Array  # how many each DPU has
-    window: int
+    window: float  # the mean steps of a launch, of which a trial's last may be short
     span: int
     resident: bool
 

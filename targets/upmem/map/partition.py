@@ -80,8 +80,11 @@ class Partition:
 class Partitioner:
     """What is known of a network before it is cut, and the search for the best cut."""
 
-    def __init__(self, network: Network, rates: Mapping[str, Array], profile: Profile, options: Options) -> None:
+    def __init__(
+        self, network: Network, rates: Mapping[str, Array], trial_steps: int, profile: Profile, options: Options
+    ) -> None:
         self.network = network
+        self._trial_steps = trial_steps
         self.profile = profile
         self.options = options
         self.traffic = traffic = Traffic(network, rates)
@@ -250,7 +253,7 @@ class Partitioner:
         span = self._span(window, spare_slots=slots - ring)
         lookups, axons = self._indexed(slices, ring)
         spikes = SpikeLoad(lookups, arrivals, self._broadcast_events(window, ring))
-        schedule = Schedule(tiles, window, span, resident)
+        schedule = Schedule(tiles, self._trial_steps / math.ceil(self._trial_steps / window), span, resident)
         times, instructions, dpu_seconds = estimate(load, spikes, schedule, self.wram, self.profile)
 
         outbox_bytes = window * load.outbox_bytes.max()

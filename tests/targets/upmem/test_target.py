@@ -327,3 +327,16 @@ def test_unusual_networks_in_which_no_neuron_fires(text):
     assert all(usage["used"] <= usage["capacity"] for usage in built.summary["usage"])
     report = axonc.validate(built, steps=40)
     assert report.exact and [fault.partition(",")[0] for fault in report.faults] == ["nothing was checked"]
+
+
+def test_short_trials_cost_one_launch_each_however_the_run_is_cut_up():
+    """Each layer runs a step later than the one before, and the run pauses to count its spikes."""
+    network = axonc.loads(
+        "population eye[8] = input(); population a[8] = discrete(); population b[8] = discrete()\n"
+        "connect eye -> a : all(), weight = 0.3, delay = 0 ms; connect a -> b : all(), weight = 0.3, delay = 0 ms"
+    )
+    inputs = {"eye": np.random.default_rng(0).poisson(0.3, (3, 20, 8))}
+    built = axonc.compile(network, target="upmem", inputs=inputs)
+    cost = axonc.run(built, inputs=inputs).cost
+    assert cost.figures["seconds_per_step"]["launch"] == pytest.approx(0.5e-3 / (20 + built.interface.lag))
+    assert built.summary["modelled_step_seconds"] == pytest.approx(cost.step_seconds, rel=0.2)

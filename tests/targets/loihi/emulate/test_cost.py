@@ -48,7 +48,7 @@ def test_a_sample_of_steps_finds_rare_bursts(monkeypatch):
     text = """population a[200] = loihi_lif(bias = 64, threshold = 64 * 400, decay_v = 0)
         population b[300] = loihi_lif(bias = 1, threshold = 8000000); connect a -> b : all(), weight = 64"""
     sampled = cost_of(text, steps=1000)
-    monkeypatch.setattr(sampled_steps, "_FEWEST_STEPS", 1000)
+    monkeypatch.setattr(sampled_steps, "_RECORDED_STEPS", [(1000, np.inf)])
     assert sampled.step_seconds == pytest.approx(cost_of(text, steps=1000).step_seconds, rel=0.02)
 
 

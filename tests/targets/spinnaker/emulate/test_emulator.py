@@ -98,3 +98,11 @@ def test_descriptions(clean):
     [late] = [row for row in synapses.rows if row[-1]]
     assert late[2] == "cells[593]" and late[-2] + late[-1] == 600 + (clean.target == "spinnaker")
     assert emulator.locate("cells", 33).endswith("neuron 1")
+
+
+@pytest.mark.parametrize("target", ["spinnaker", "spinnaker2"])
+def test_messages_are_the_arrivals_of_spikes_at_cores(target):
+    text = """population s[2] = spike_list([0, 0, 0, 1, 1, 1], [1, 2, 3, 1, 2, 3] * ms); population cells[12] = lif()
+        connect s -> cells : all(), weight = 1 pA"""
+    build = axonc.compile(axonc.loads(text), target=target, options={"neurons_per_core": 4})
+    assert axonc.run(build, steps=50).cost.figures["messages"] == 2 * 3 * 3
