@@ -8,12 +8,14 @@ Each function derives its parameters from the problem, and instantiates a module
 
 from axonc.algorithms.coins import Device, flip, sample
 from axonc.algorithms.constraints import colouring, satisfy, sudoku
+from axonc.algorithms.jump_diffusion import diffusion
 from axonc.algorithms.maxcut import Cut, maxcut_gw, maxcut_trevisan
 from axonc.algorithms.paths import Paths, shortest_paths
 from axonc.algorithms.problem import Problem, Solution
 from axonc.algorithms.sampling import boltzmann
 from axonc.algorithms.sparse_coding import convolutional_lasso, lasso
-from axonc.algorithms.walks import diffusion, random_walks
+from axonc.algorithms.triangle_counting import Triangles, triangles
+from axonc.algorithms.walks import random_walks
 from axonc.runtime.recording.gnat import Threads, activity_threads
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "Problem",
     "Solution",
     "Threads",
+    "Triangles",
     "activity_threads",
     "boltzmann",
     "colouring",
@@ -37,4 +40,5 @@ __all__ = [
     "satisfy",
     "shortest_paths",
     "sudoku",
+    "triangles",
 ]

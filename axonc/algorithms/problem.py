@@ -25,6 +25,7 @@ class Solution(Generic[Answer]):
     steps: int  # that the answer took, over all trials
     recording: Recording  # of the last run
     build: Build | None  # if the problem has a target
+    standard_error: Array | None = None  # of each value of the answer, if that is a mean over several runs
 
     @property
     def modelled_seconds(self) -> float | None:
@@ -52,6 +53,7 @@ class Problem(Generic[Answer]):
     attempts: tuple[int, ...] = ()
     settled: Callable[[Recording], int | None] = lambda recording: recording.steps
     target_options: Mapping[str, object] = field(default_factory=dict)  # what `solve` gives `-O`, unless told otherwise
+    standard_error: Callable[[Recording], Array | None] = lambda recording: None
 
     def solve(self, *, virtual_chip: int | None = None, **options: Any) -> Solution[Answer]:
         """Runs in floating point, or compiles for the target and emulates. `options` are those of `axonc.compile`.
@@ -76,7 +78,7 @@ class Problem(Generic[Answer]):
             if settled_after:
                 break
         steps_taken = (settled_after or steps) * self.trials
-        return Solution(self.decode(recording), steps_taken, recording, build)
+        return Solution(self.decode(recording), steps_taken, recording, build, self.standard_error(recording))
 
 
 def growing(last: int, first: int = 1000) -> tuple[int, ...]:
@@ -93,10 +95,15 @@ def spikes_of(recording: Recording, population: str) -> Array:
     return entry(recording, f"{population}.spikes")
 
 
-def entry(recording: Recording, name: str) -> Array:
-    if name not in recording:
+def counts_of(recording: Recording, population: str) -> Array:
+    """The number of spikes, [trial, neuron]."""
+    return entry(recording.counts, population)
+
+
+def entry(recorded: Mapping[str, Array], name: str) -> Array:
+    if name not in recorded:
         raise InputError(f"the recording has no '{name}'", help="decode a run of this problem's own network")
-    return recording[name]
+    return recorded[name]
 
 
 def array(name: str, value: Any, axes: tuple[int, ...], within: checks.Range = checks.ANY, type: Type = F64) -> Array:

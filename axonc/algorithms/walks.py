@@ -1,10 +1,9 @@
-"""Random walks on a Markov chain, and the diffusion equation that they solve.
+"""Random walks on a Markov chain.
 
 This is the density method (Severa et al. 2018; Smith et al. 2022). Neurons stand for nodes, not for walkers. A node's
 counter holds its walkers, and releases them one spike at a time, each through a random exit.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from axonc.frontends.builder.network import Builder
 from axonc.frontends.builder.values import checks
 from axonc.runtime.recording.recording import Recording
 
-_MOST_MOVING = 2 / 3  # the share of walkers that a move displaces; at 2/3 or less no wavelength changes sign much
 _ROW_SUM_TOLERANCE = 1e-6
 
 
@@ -44,7 +42,7 @@ def random_walks(
         help = "a row has the chances of all moves from one node; let lost walkers go to a node that keeps them"
         raise InputError(f"row {row} of 'transition' adds up to {totals[row]:g}, not to 1", help=help)
 
-    exits, chances = _exit_tables(chain)
+    exits, chances = exit_tables(chain)
     period = int(start.sum()) + 2  # the steps of one move: enough for a node that has all the walkers to release them
     net = Builder(duration=(moves + 1) * period * nn.steps, seed=seed)
     walk = net.add("walk", nn.random_walk(exits, chances, start, moves, period))
@@ -64,7 +62,7 @@ def random_walks(
     return Problem(net.build(), decode, target, count("runs", runs))
 
 
-def _exit_tables(chain: Any) -> tuple[Array, Array]:
+def exit_tables(chain: Any) -> tuple[Array, Array]:
     """Where each node's exits lead, and their chances. Both are [node, exit], padded with zeros."""
     degrees = np.diff(chain.indptr)
     exists = np.arange(degrees.max()) < degrees[:, None]
@@ -73,59 +71,3 @@ def _exit_tables(chain: Any) -> tuple[Array, Array]:
     chances = np.zeros(exists.shape)
     chances[exists] = chain.data
     return exits, chances
-
-
-def diffusion(
-    initial: ArrayLike,
-    time: float,
-    *,
-    a: float = 1.0,
-    b: float = 0.0,
-    c: float = 0.0,
-    dx: float = 1.0,
-    walkers: int = 200,
-    runs: int = 20,
-    target: str | None = None,
-    seed: int = 0,
-) -> Problem[Array]:
-    """Solves u_t = a^2 u_xx / 2 + b u_x + c u on a ring, where `initial` has u at points `dx` apart.
-
-    The answer is u at `time`. Walkers from any point spread alike, so those of one point serve all.
-    """
-    from scipy.sparse import coo_array
-
-    values = array("initial", initial, (1,))
-    points = len(values)
-    time = checks.scalar("time", time, within=checks.POSITIVE)
-    a = checks.scalar("a", a, within=checks.POSITIVE)
-    dx = checks.scalar("dx", dx, within=checks.POSITIVE)
-    spread = a**2 * time / dx**2  # the variance of a walker's final place, in grid points
-    drift = checks.scalar("b", b) * time / dx  # its mean
-    growth = checks.scalar("c", c) * time
-    if abs(drift) > spread:
-        message = f"the drift is too strong for the grid: |b| dx is {abs(b) * dx:g}, and may be at most a^2 = {a**2:g}"
-        raise InputError(message, help="use a finer grid")
-    # A move's mean square must cover the square of its drift too, or the walkers would spread too slowly.
-    moves = int(np.ceil(spread / _MOST_MOVING + abs(drift) / np.sqrt(_MOST_MOVING)))
-    drift_per_move = drift / moves
-    moving = spread / moves + drift_per_move**2
-    left = (moving - drift_per_move) / 2
-    right = (moving + drift_per_move) / 2
-    chances = np.array([left, 1 - moving, right])
-
-    here = np.repeat(np.arange(points), len(chances))
-    there = (here + np.tile([-1, 0, 1], points)) % points
-    ring = coo_array((np.tile(chances, points), (here, there)), shape=(points, points))
-    start = np.where(np.arange(points) == 0, count("walkers", walkers), 0)
-    walk = random_walks(ring, start, moves, runs=runs, target=target, seed=seed)
-
-    def decode(recording: Recording) -> Array:
-        density = walk.decode(recording)
-        if density.shape[1] <= moves:
-            raise InputError(f"the run ended before move {moves:,}", help="run the network for its own duration")
-        kernel = density[:, -1].mean(axis=0) / walkers
-        # u is the mean of the initial values where a point's walkers end: a circular correlation.
-        spectrum = np.fft.rfft(values) * np.fft.rfft(kernel).conj()
-        return np.asarray(np.exp(growth) * np.fft.irfft(spectrum, points))
-
-    return replace(walk, decode=decode)

@@ -3,14 +3,21 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 import axonc
 
 
+class Outcome(NamedTuple):
+    headline: str
+    solution: axonc.algorithms.Solution
+    met: bool = True  # whether the example met its goal, if it has one
+
+
 def run(example, panels: int = 2) -> None:
-    """Calls `example(target, seed, *axes)`, which draws, and returns its headline and its solution."""
+    """Calls `example(target, seed, *axes)`, which draws, and returns its `Outcome`. A missed goal exits with 1."""
     script = sys.modules["__main__"]
     parser = argparse.ArgumentParser(description=script.__doc__)
     parser.add_argument("--target", help="solve on this chip's emulator, not in floating point")
@@ -19,7 +26,8 @@ def run(example, panels: int = 2) -> None:
     options = parser.parse_args()
     figure = Figure(figsize=(max(9, 4 * panels), 4.2), layout="constrained")
     try:
-        headline, solution = example(options.target, options.seed, *figure.subplots(1, panels, squeeze=False)[0])
+        axes = figure.subplots(1, panels, squeeze=False)[0]
+        headline, solution, met = Outcome(*example(options.target, options.seed, *axes))
     except axonc.AxoncError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)
@@ -30,6 +38,8 @@ def run(example, panels: int = 2) -> None:
     figure.suptitle(f"{headline} ({f'emulated {options.target}' if options.target else 'floating point'})")
     figure.savefig(options.plot, dpi=110)
     print(f"wrote {options.plot}")
+    if not met:
+        sys.exit(1)
 
 
 def raster(axes, solution, population: str, label: str) -> None:
