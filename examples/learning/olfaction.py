@@ -23,14 +23,16 @@ GOAL = 0.9
 
 def sensor_spikes(sample, cycles):
     """[step, sensor]. The highest level fires first."""
-    one_cycle = np.arange(CYCLE)[:, None] == LEVELS - 1 - sample
+    if not np.isin(sample, range(LEVELS)).all():
+        raise axonc.InputError(f"a sample must have whole levels from 0 to {LEVELS - 1}", help="scale and round it")
+    one_cycle = np.arange(CYCLE)[:, None] == LEVELS - 1 - np.asarray(sample)
     return np.tile(one_cycle, (cycles, 1))
 
 
 def learn(loop, cohort, sample):
     """Only the new cohort is plastic, so nothing that was learned before is disturbed."""
     steps = LEARNING_CYCLES * CYCLE
-    births = np.zeros((steps, ODOURS), bool)
+    births = np.zeros((steps, loop.network["births"].size), bool)
     births[:CYCLE, cohort] = True
     loop.clear()
     loop.learn(True, f"cohorts[{cohort}].tuning")
@@ -44,7 +46,7 @@ def sniff(loop, sample):
     """The level that each mitral cell's spike stands for, [cycle, sensor], or -1 where it was silent."""
     loop.clear()
     step, cell = loop.run(inputs={"readings": sensor_spikes(sample, SNIFF_CYCLES)}).spikes["mitral"].T
-    levels = np.full((SNIFF_CYCLES, SENSORS), -1)
+    levels = np.full((SNIFF_CYCLES, len(sample)), -1)
     levels[step // CYCLE % SNIFF_CYCLES, cell] = LEVELS - step % CYCLE
     return levels
 
@@ -53,7 +55,7 @@ def similarity(levels, odours):
     """The Jaccard index of the spikes of each cycle and those of each odour: [cycle, odour]."""
     shared = (levels[:, None] == odours).sum(axis=2)
     spikes = (levels >= 0).sum(axis=1, keepdims=True)
-    return shared / (spikes + SENSORS - shared)
+    return shared / (spikes + levels.shape[1] - shared)
 
 
 def recognised(similarities):

@@ -23,6 +23,25 @@ def test_it_meets_its_goal(example, name, tmp_path):
     assert (tmp_path / "curve.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [[], ["--target", "loihi2"]], ids=["floating point", "loihi2"])
+def test_noisy_odours_are_recalled(example, target, tmp_path):
+    assert example("olfaction").main([*target, "--seed", "31", "--plot", str(tmp_path / "curve.png")])
+
+
+def test_an_odour_is_mended_only_once_it_is_learned(example, examples):
+    olfaction = example("olfaction")
+    odour = np.random.default_rng(5).integers(16, size=40)
+    noisy = np.where(np.arange(40) % 2, odour, 15 - odour)
+    with axonc.Loop(axonc.load(examples / "learning" / "olfaction.nn", {"sensors": 40, "odours": 1})) as loop:
+        loop.learn(False)
+        np.testing.assert_array_equal(olfaction.sniff(loop, noisy)[-1], noisy)
+        olfaction.learn(loop, 0, odour)
+        np.testing.assert_array_equal(olfaction.sniff(loop, noisy)[-1], odour)
+        with pytest.raises(axonc.InputError, match="whole levels"):
+            olfaction.sniff(loop, odour / 15)
+
+
 def test_the_window_of_stdp_is_two_exponentials(example):
     window = example("window")
     text = window.MODEL.replace("RULE", "stdp(a_plus = 2 pA, a_minus = 1 pA)")
