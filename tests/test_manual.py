@@ -92,6 +92,11 @@ def test_the_examples_of_stimuli(capsys):
     assert capsys.readouterr().out == "(30, 2)\n"
 
 
+def test_the_example_of_diffusion(capsys):
+    follow("docs/guides/diffusion.md")
+    assert capsys.readouterr().out.count("[") == 2
+
+
 def test_the_made_up_target_works_and_its_check_can_fail(monkeypatch):
     module = types.ModuleType("axonc.targets.tiny.target")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -1,4 +1,4 @@
-"""Writes what the chips get. docs/chips/spinnaker.md describes each file."""
+"""Writes what the chips get. docs/chips/spinnaker-files.md describes each file."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
