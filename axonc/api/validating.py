@@ -234,10 +234,10 @@ def validate(
     )
 
     runs = {"written": written, "reference": reference}
-    if emulated is not None:
+    if emulated is not None and not report.exact:
         runs["emulated"] = emulated
     only_for_reports = {
-        "excerpts": excerpts(runs, check.difference),
+        "excerpts": excerpts(runs, populations, check.difference),
         "loads": report.cost and vars(report.cost.loads),
     }
     build.keep_validation(report.as_dict() | only_for_reports)

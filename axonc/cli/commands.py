@@ -418,7 +418,7 @@ def export(
 @app.command()
 def inspect(
     folder: Annotated[Path, Argument(metavar="BUILD", help="A build folder.")],
-    core: Annotated[int | None, Option(help="Shows one core's tables, decoded.")] = None,
+    core: Annotated[str | None, Option(metavar="NAME", help="Shows one core's tables, decoded.")] = None,
     neuron: Annotated[str | None, Option(metavar="POPULATION[N]", help="Shows a neuron and its spikes' path.")] = None,
     rows: Annotated[int, Option(min=0, help="The rows shown of each table; 0 for all.")] = 40,
     html: Html = None,
@@ -434,8 +434,6 @@ def inspect(
         else:
             text.show(build.summary, json, lambda summary: inspecting.described(build, summary, rows))
         return
-    if core is not None and not 0 <= core < build.cores:
-        raise InputError(f"there is no core {core}: the build has {build.cores} {build.core_word}, numbered from 0")
     chosen = (
         None
         if neuron is None
@@ -443,7 +441,7 @@ def inspect(
     )
     with build.reading_tables():
         emulator = build.emulator()
-        listings = [] if core is None else emulator.describe_core(core)
+        listings = [] if core is None else emulator.describe_core(inspecting.find_core(core, build, emulator))
         if chosen:
             listings += emulator.describe_neuron(*chosen)
     if json:

@@ -15,11 +15,10 @@ from axonc.report.description.numbers import counted, quantity
 
 if TYPE_CHECKING:
     from axonc import Build
-    from axonc.targets.common.target import Listing
+    from axonc.targets.common.target import Emulator, Listing
 
 _MOST_MODEL_LINES = 5  # behind a listing
 _LONGEST_MODEL_LINE = 100  # characters
-_MOST_ITEMS = 8  # of a list in a cell
 _MOST_FILES = 12
 
 
@@ -38,6 +37,32 @@ def _emitted_files(build: Build, rows: int) -> Section:
         items.append(Item(f"{file.relative_to(build.target_folder.parent)} ({quantity(file.stat().st_size, 'B')})"))
     listed = Items(items, most=min(rows, _MOST_FILES) or len(items), rest_in="--rows 0")
     return Section("Emitted", sentence, [listed, Note("See more with --core N or --neuron 'POPULATION[N]'.")])
+
+
+def find_core(given: str, build: Build, emulator: Emulator) -> int:
+    """Reads a core's number, or as much of its name as tells it apart: `2,3,4` finds "core (2, 3, 4)"."""
+    if re.fullmatch(r"\s*-?[0-9]{1,18}\s*", given):
+        core = int(given)
+        if not 0 <= core < build.cores:
+            raise InputError(f"there is no core {core}: the build has {build.cores} {build.core_word}, numbered from 0")
+        return core
+    names = emulator.floorplan().names
+    wanted = _words(given)
+    found = [core for core, name in enumerate(names) if wanted in _words(name)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        examples = f"'{names[found[0]]}' and '{names[found[1]]}'"
+        raise InputError(
+            f"'{given}' fits {len(found):,} {build.core_word}, such as {examples}", help="name one in full"
+        )
+    help = f"give a number from 0, or a name such as '{names[0]}'" if names else None
+    raise InputError(f"the build has no core named '{given}'", help=help)
+
+
+def _words(name: str) -> str:
+    """Its words and numbers, each between spaces."""
+    return " " + " ".join(re.findall(r"[a-z]+|[0-9]+", name.lower())) + " "
 
 
 def parse_neuron(given: str, sizes: dict[str, int]) -> tuple[str, int]:
@@ -83,8 +108,5 @@ def _cell(value: object) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{key} {_cell(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
-        items = [_cell(item) for item in value[:_MOST_ITEMS]]
-        if len(value) > _MOST_ITEMS:
-            items.append("...")
-        return f"[{', '.join(items)}]"
+        return f"[{', '.join(map(_cell, value))}]"
     return str(value)

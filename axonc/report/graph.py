@@ -12,26 +12,28 @@ from axonc.compiler.diagnostics import Span
 from axonc.compiler.ir.bounds import bounds
 from axonc.compiler.ir.columns import Shift
 from axonc.compiler.ir.network import Network
+from axonc.report.code import highlighted_line
 
 _LINES_OF_AN_EDGE = 8
 
 
 class ModelLines:
-    """Lines of the model, each stored once."""
+    """Lines of the model, each stored once. In a file without lines, such as NIR, each node stands for one."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[str, str]] = []  # the place and the text of each
-        self._numbers: dict[tuple[str, int], int] = {}
+        self.entries: list[tuple[str, str]] = []  # the place of each, and its text as HTML
+        self._numbers: dict[tuple[str, int, str], int] = {}
 
     def number(self, span: Span | None) -> int | None:
         """The line's index in `entries`. A new line is added."""
         if span is None:
             return None
-        place = span.file, span.line
-        if place not in self._numbers:
-            self._numbers[place] = len(self.entries)
-            self.entries.append((f"{span.file}:{span.line}", span.text.strip()))
-        return self._numbers[place]
+        line = span.file, span.line, span.text
+        if line not in self._numbers:
+            self._numbers[line] = len(self.entries)
+            place = f"{span.file}:{span.line}" if span.line else span.file
+            self.entries.append((place, highlighted_line(span)))
+        return self._numbers[line]
 
 
 class _Connection(NamedTuple):

@@ -9,6 +9,8 @@ from axonc.api.build import Build
 from axonc.compiler import progress
 from axonc.compiler.ir.types import Array
 from axonc.report.code import Highlighter
+from axonc.report.description.blocks import Result
+from axonc.report.loads import CoreLoads, core_loads, link_loads
 from axonc.targets import target_class
 from axonc.targets.common.floorplan import Floorplan, Frame
 from axonc.targets.common.target import Emulator, Listing
@@ -21,7 +23,7 @@ _FEWEST_DECODED = 8  # cores
 _MOST_DECODED = 1024  # cores
 
 
-def machine(build: Build, code: Highlighter) -> dict[str, Any] | None:
+def machine(build: Build, code: Highlighter, validation: Result | None) -> dict[str, Any] | None:
     chip = target_class(build.target)
     mapped_only = build.manifest["map_only"]
     if mapped_only and not chip.loads_without_synapses:
@@ -29,33 +31,52 @@ def machine(build: Build, code: Highlighter) -> dict[str, Any] | None:
     with build.reading_tables():
         emulator = chip.load(build.target_folder, build.manifest["io_map"])
         plan = emulator.floorplan()
-        cores = _by_interest(plan)
+        loads = core_loads(build, plan, validation)
+        cores = _by_interest(plan, loads)
         routes = _routes(plan, cores)
         tables = {} if mapped_only else _tables(emulator, cores, build.manifest["synapses"], code)
+        suppliers = _suppliers(build, emulator, plan)
+    link_names = plan.link_names or [f"link {link}" for link in range(len(plan.links))]
     return {
         "frames": [_frame(frame) for frame in plan.frames],
+        "labels": [label._replace(x=round(label.x, 2), y=round(label.y, 2)) for label in plan.labels],
+        "key": plan.key,
         "cores": plan.cores.round(2),
         "idle": plan.idle.round(2),
         "core_height": plan.core_height,
         "names": plan.names,
+        "core_labels": plan.core_labels,
+        "remarks": plan.remarks,
         "holds": [list(held.items()) for held in plan.holds],
-        "usage": [(name, used, capacity) for name, (used, capacity) in plan.usage.items()],
+        "suppliers": suppliers,
+        "measures": [vars(measure) for measure in loads.measures],
+        "faults": loads.faults,
         "links": plan.links.reshape(-1, 4).round(2),
+        "link_names": link_names,
+        "links_are_one_way": plan.links_are_one_way,
         "load": np.rint(plan.load).astype(np.int64),
         "load_unit": plan.load_unit,
+        **link_loads(link_names, validation),
         "routes": routes,
         "tables": tables,
     }
 
 
-def _by_interest(plan: Floorplan) -> list[int]:
-    """First the fullest core of each resource and a core of each population, then the rest."""
-    fullest = [int(np.argmax(used)) for used, _ in plan.usage.values() if len(used)]
+def _suppliers(build: Build, emulator: Emulator, plan: Floorplan) -> list[tuple[str, str]]:
+    """Where the spikes come from, of each population that is on no core."""
+    placed = {name for held in plan.holds for name in held}
+    others = [name for name in build.network.by_name if name not in placed]
+    return [(name, emulator.locate(name, 0).removeprefix("in ")) for name in others]
+
+
+def _by_interest(plan: Floorplan, loads: CoreLoads) -> list[int]:
+    """First the highest core of each measure and a core of each population, then those with a fault, then the rest."""
+    highest = [int(np.argmax(measure.values)) for measure in loads.measures]
     first_core: dict[str, int] = {}
     for core, held in enumerate(plan.holds):
         for population in held:
             first_core.setdefault(population, core)
-    with_repeats = [*fullest, *sorted(first_core.values()), *range(len(plan.cores))]
+    with_repeats = [*highest, *sorted(first_core.values()), *loads.faults, *range(len(plan.cores))]
     return list(dict.fromkeys(with_repeats))
 
 

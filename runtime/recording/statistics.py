@@ -1,5 +1,7 @@
 """Statistics of recorded spikes: rows of (trial, step, neuron)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from axonc.compiler.ir.types import Array
@@ -46,10 +48,8 @@ def _within(spikes: Array, neurons: range, steps: range) -> Array:
     return np.asarray(spikes[in_steps & in_neurons])
 
 
-def coincidence(first: Array, second: Array) -> tuple[float, int | None]:
-    """The share of spikes that both runs have on the same step and neuron, and the earliest step with any other."""
-    unmatched = 0
-    differing_steps = []  # the earliest of each block
+def unmatched_spikes(first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
+    """Block by block, the rows of (trial, step, neuron) that one run has more often than the other, and by how many."""
     for ours, theirs in spike_blocks((first, second)):
         if np.array_equal(ours, theirs):
             continue
@@ -58,9 +58,16 @@ def coincidence(first: Array, second: Array) -> tuple[float, int | None]:
         signs = np.repeat([1, -1], [len(ours), len(theirs)])
         shape = rows.max(axis=0) + 1
         keys, key_of_row = np.unique(np.ravel_multi_index(tuple(rows.T), shape), return_inverse=True)
-        surplus = np.bincount(key_of_row, signs)
-        unmatched += int(abs(surplus).sum())
-        _, steps, _ = np.unravel_index(keys[surplus != 0], shape)
-        differing_steps.append(int(steps.min()))
+        surplus = abs(np.bincount(key_of_row, signs))
+        yield np.column_stack(np.unravel_index(keys[surplus != 0], shape)), surplus[surplus != 0]
+
+
+def coincidence(first: Array, second: Array) -> tuple[float, int | None]:
+    """The share of spikes that both runs have on the same step and neuron, and the earliest step with any other."""
+    unmatched = 0
+    differing_steps = []  # the earliest of each block
+    for rows, surplus in unmatched_spikes(first, second):
+        unmatched += int(surplus.sum())
+        differing_steps.append(int(rows[:, 1].min()))
     share = 1 - unmatched / max(len(first) + len(second), 1)
     return share, min(differing_steps, default=None)

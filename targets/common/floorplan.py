@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,17 @@ class Frame(NamedTuple):
         return Frame(label, corners, weights)
 
 
+class Label(NamedTuple):
+    """A text on the drawing. It appears once the drawing is large enough for it."""
+
+    text: str
+    x: float
+    y: float
+    height: float  # the most that its letters may take
+    align: Literal["left", "center", "right"] = "center"
+    is_upright: bool = False  # whether it reads from the bottom up
+
+
 @dataclass(frozen=True)
 class Floorplan:
     """Cores are numbered as `describe_core` takes them."""
@@ -32,7 +43,7 @@ class Floorplan:
     frames: Sequence[Frame]
     cores: Array  # [core, 2]: its centre
     idle: Array  # the same, for the cores that are not used
-    names: Sequence[str]  # of the cores
+    names: Sequence[str]  # of the cores, as every message and listing names them
     holds: Sequence[Mapping[str, int]]  # each core's neurons, by population
     usage: Mapping[str, tuple[Array, float]]  # each core's use of a resource, and its capacity
     links: Array  # [link, 2 ends, 2]
@@ -40,6 +51,12 @@ class Floorplan:
     load_unit: str  # what `load` counts
     route: Callable[[int], Array]  # the links that a core's spikes take
     core_height: float = 1.0
+    core_labels: Sequence[int] = ()  # what is written on each core; by default its number
+    remarks: Sequence[str] = ()  # on each core, such as its rank
+    link_names: Sequence[str] = ()
+    links_are_one_way: bool = True
+    labels: Sequence[Label] = ()
+    key: str = ""  # says what the shapes are
 
 
 def in_grid(numbers: Array, count: int) -> Array:

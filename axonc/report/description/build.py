@@ -39,6 +39,13 @@ def inspected(summary: Result, most_changes: int) -> Description:
     return Description(f"{size(summary)} on {summary['target']}: {mapping(summary)}.", sections)
 
 
+def unvalidated(summary: Result) -> Description:
+    advice = "Run `axonc validate` on it, and make this page again, to see whether it is exact, faithful and feasible."
+    context = [f"{size(summary)} take {mapping(summary)}.", advice]
+    sections = [loadable(summary), changes(summary)]
+    return Description(f"Compiled for {summary['target']}, and not validated yet.", sections, context=context)
+
+
 def size(summary: Result) -> str:
     return f"{counted(summary['neurons'], 'neurons')} and {counted(summary['synapses'], 'synapses')}"
 

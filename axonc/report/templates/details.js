@@ -1,113 +1,162 @@
-// The details of the chosen population or core.
+// The details of the chosen population, core, link or chip.
 
-const MOST_CORE_BUTTONS = 64;
-const MOST_CONNECTIONS = 500;
-
-function usageTable(uses) {
-  const fullest = greatest(uses.map((use) => use.used / use.capacity));
-  const rows = uses.map(({ resource, used, capacity, where }) => {
-    const share = used / capacity;
-    const binds = fullest > 0 && share === fullest;
-    const name = make(binds ? "b" : "span", { title: where ?? "" }, resource);
-    const amount = make("span", { class: "place" }, `${whole(used)} of ${whole(capacity)}`);
-    return [name, bar(share, binds), percent(share), amount];
-  });
-  return table(null, rows);
-}
+const MOST_CORE_BUTTONS = 24; // the others are folded
+const suppliers = new Map(plan?.suppliers);
 
 function populationButton(name) {
   const population = populationNumber.get(name);
   if (population === undefined) return "those that the compiler added";
-  return make("button", { onclick: () => choose({ population }) }, name);
+  return linkButton(name, () => choose({ population }));
 }
 
-const coreButton = (core) => make("button", { class: "core", onclick: () => choose({ core }) }, String(core));
+function coreButtons(cores) {
+  const coreButton = (core) => button(plan.names[core], () => choose({ core }), { class: core in plan.faults && "bad" });
+  const buttons = make("div", { class: "buttons cores" });
+  const listed = [buttons, inParts(buttons, cores, coreButton)];
+  return cores.length > MOST_CORE_BUTTONS ? folded(`List the ${counted(cores.length, data.core_word)}`, listed) : listed;
+}
 
-// The lines of the model that declare or connect these populations.
+// The lines of the model that declare these populations, and then those that connect them.
 function linesBehind(numbers) {
   const declarations = numbers.map((number) => populations[number].line);
   const touching = edges.filter((edge) => numbers.some((number) => touches(edge, number)));
   return modelLines([...declarations, ...touching.flatMap((edge) => edge.lines)]);
 }
 
-function placement(cores) {
-  if (!plan) return "";
-  if (!cores.length) return "The host supplies it.";
+function placement(name, cores) {
+  if (!plan) return null;
+  if (suppliers.has(name)) return `Its spikes come from ${suppliers.get(name)}.`;
   const links = new Set(cores.flatMap(routeOf)).size;
-  return `On ${counted(cores.length, data.core_word)}; their spikes cross ${counted(links, "links")}.`;
+  return `It is on ${counted(cores.length, data.core_word)}, whose spikes cross ${counted(links, "links")}.`;
 }
 
 function connections(population) {
-  const touching = edges.filter((edge) => touches(edge, population)).slice(0, MOST_CONNECTIONS);
-  if (!touching.length) return [];
-  const rows = touching.map(({ pre, post, synapses }) => [
-    populationButton(populations[pre].name),
-    populationButton(populations[post].name),
-    synapses ? whole(synapses) : null,
-  ]);
-  return [make("h3", {}, "Connections"), table(["from", "to", "synapses"], rows)];
+  const rows = edges
+    .filter((edge) => touches(edge, population))
+    .map(({ pre, post, synapses }) => [
+      populationButton(populations[pre].name),
+      populationButton(populations[post].name),
+      synapses ? whole(synapses) : null,
+    ]);
+  return rows.length > 0 && [make("h3", {}, "Connections"), table(["from", "to", "synapses"], rows)];
 }
 
 function aboutPopulation(population) {
   const node = populations[population];
-  const cores = plan ? coresOf(population) : [];
-  const buttons = cores.slice(0, MOST_CORE_BUTTONS).map(coreButton);
-  const parts = [
+  const cores = coresOf(population);
+  const faults = data.run?.populations.find(({ name }) => name === node.name)?.faults ?? [];
+  return [
     make("h2", {}, node.name),
-    hint(`${node.shape.join(" × ")} ${node.model}. ${placement(cores)}`),
-    make("div", { class: "buttons" }, buttons, cores.length > MOST_CORE_BUTTONS && "…"),
+    make("p", {}, `${node.shape.map(whole).join(" × ")} of ${node.model}. `, placement(node.name, cores)),
+    faults.map((fault) => make("p", { class: "fault" }, `Not faithful: '${node.name}' ${fault}`)),
+    hasRaster(node.name) && make("p", {}, linkButton("See its spikes", () => revealRaster(node.name))),
+    coreButtons(cores),
     linesBehind([population]),
     connections(population),
   ];
-  if (cores.length) parts.push(make("h3", {}, `Tables of ${plan.names[cores[0]]}`), listings(cores[0]));
-  return parts;
+}
+
+function gauges(core, kind, title) {
+  const measures = plan.measures.filter((measure) => measure.kind === kind && shareOf(measure, core) !== undefined);
+  if (!measures.length) return [];
+  if (kind === "resource") measures.sort((a, b) => shareOf(b, core) - shareOf(a, core));
+  const rows = measures.map((measure) => {
+    const share = shareOf(measure, core);
+    const amounts = `${amountText(measure, measure.values[core])} of ${amountText(measure, measure.capacity)} `;
+    const value = make("span", {}, make("span", { class: "place" }, amounts), make("b", {}, percent(share)));
+    return make("div", { class: `gauge ${kind}` }, make("span", {}, measure.name), value, bar(share));
+  });
+  return [make("h3", {}, title), rows, measures[0].basis && hint(measures[0].basis)];
 }
 
 function listings(core) {
-  const command = make("code", {}, `axonc inspect BUILD --core ${core} --rows 0`);
+  const command = () => make("code", {}, `axonc inspect BUILD --core "${plan.names[core]}" --rows 0`);
   if (!plan.tables[core]) {
-    return [hint("This page leaves out its tables. ", command, " shows them, in a build with synapses.")];
+    return hint("This page leaves out its tables. ", command(), " shows them, in a build with synapses.");
   }
   return plan.tables[core].map(({ title, columns, rows, length, code }) => {
     const isTable = columns.length > 0;
     return make(
       "details",
-      {},
-      make("summary", {}, title, isTable && make("span", {}, ` ${counted(length, "rows")}`)),
-      isTable && table(columns, rows, "listing"),
-      length > rows.length && hint(`The first ${rows.length} rows. `, command, " shows the rest."),
+      { class: "listing" },
+      make("summary", {}, title, isTable && make("span", { class: "hint" }, ` ${counted(length, "rows")}`)),
+      isTable && table(columns, rows),
+      length > rows.length && hint(`These are the first ${rows.length} rows. `, command(), " shows them all."),
       code !== null && codeBlock(code),
     );
   });
 }
 
 function aboutCore(core) {
-  const held = plan.holds[core].flatMap(([name, neurons], index) => {
-    const separator = index ? "," : "";
-    return [`${separator} ${counted(neurons, "neurons")} of `, populationButton(name)];
+  const held = plan.holds[core].map(([name, neurons], index) => {
+    return [`${index ? "," : ""} ${counted(neurons, "neurons")} of `, populationButton(name)];
   });
   const route = plan.routes[core];
-  const routeText = route ? ` Its spikes cross ${counted(route.length, "links")}, drawn in black.` : "";
-  const uses = plan.usage.map(([resource, used, capacity]) => ({ resource, used: used[core], capacity }));
   return [
     make("h2", {}, plan.names[core]),
-    hint("Holds", held, ".", routeText),
-    usageTable(uses.filter((use) => use.capacity)),
-    linesBehind(populationsOn(core)),
-    make("h3", {}, "Tables"),
+    plan.remarks[core] && hint(plan.remarks[core]),
+    make("p", {}, "It holds", held, ".", route && ` Its spikes cross ${counted(route.length, "links")}.`),
+    core in plan.faults && make("p", { class: "fault" }, `On the chip it ${plan.faults[core].join(" and ")}.`),
+    gauges(core, "time", "Time"),
+    gauges(core, "resource", "Memory and tables, the fullest first"),
+    make("h3", {}, "Decoded"),
     listings(core),
+    linesBehind(populationsOn(core)),
   ];
 }
 
-function aboutChoice({ population, core }) {
+function aboutLink(link) {
+  const cores = coresCrossing(link);
+  const hasAllRoutes = Object.keys(plan.routes).length === allCores.length;
+  return [
+    make("h2", {}, plan.link_names[link]),
+    plan.full_links.includes(link) && make("p", { class: "fault" }, "On the chip it would lose spikes."),
+    linkLoads(link).map((load) => make("p", {}, `${load}.`)),
+    make("p", {}, `It carries the spikes of ${hasAllRoutes ? "" : "at least "}${counted(cores.length, data.core_word)}.`),
+    coreButtons(cores),
+  ];
+}
+
+function aboutFrame(frame) {
+  const cores = coresIn(frame);
+  return [
+    make("h2", {}, plan.frames[frame].label),
+    !plan.frames[frame].weights && make("p", {}, `The build uses ${counted(cores.length, data.core_word)} of it.`),
+    coreButtons(cores),
+  ];
+}
+
+function aboutChoice({ population, core, link, frame }) {
   if (core !== undefined) return aboutCore(core);
   if (population !== undefined) return aboutPopulation(population);
+  if (link !== undefined) return aboutLink(link);
+  if (frame !== undefined) return aboutFrame(frame);
+  return null;
+}
+
+// Before any choice, the panel offers the core that leads each measure.
+function placesToStart() {
+  const rows = (plan?.measures ?? []).map((measure) => {
+    const core = measure.values.indexOf(greatest(measure.values));
+    return tableRow([measure.name, linkButton(plan.names[core], () => choose({ core })), percent(shareOf(measure, core))]);
+  });
   return [
-    hint("Choose a population or a core above, to see its routes, its tables and the lines of the model behind them."),
+    make("h2", {}, "Details"),
+    hint(`Choose a population, a link or one of the ${data.core_word}, to see its load, its tables and its lines in the model.`),
+    rows.length > 0 && [make("h3", {}, "The busiest and the fullest"), make("table", { class: "prose" }, rows)],
   ];
 }
 
-onChoice((choice) => {
-  byId("chosen").replaceChildren();
-  fill(byId("chosen"), {}, aboutChoice(choice));
-});
+function showDetails() {
+  const panel = byId("chosen");
+  onChoice((choice) => {
+    const details = aboutChoice(choice);
+    const hadFocus = panel.contains(document.activeElement);
+    const close = button("×", () => choose({}), { class: "close", "aria-label": "Close" });
+    refill(panel, details ? [close, details] : placesToStart());
+    panel.classList.toggle("empty", !details);
+    panel.scrollTop = 0;
+    if (hadFocus) panel.focus({ preventScroll: true });
+  });
+  addEventListener("keydown", (event) => event.key === "Escape" && choose({}));
+}

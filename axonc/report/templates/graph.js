@@ -1,12 +1,12 @@
 // The network: a row for each depth, a ring for a loop of populations, and a grid of dots when there are very many.
 
-const SIGN_COLOURS = [RED, "#7b8594", BLUE]; // of inhibitory, mixed and excitatory edges
+const SIGN_COLOURS = ["var(--red)", "var(--shared)", "var(--written)"]; // of inhibitory, mixed and excitatory edges
 const MOST_LABELLED = 40; // populations
 const MOST_EDGES = 400; // with more, only those of the chosen population are drawn
 const MOST_ACROSS = 4; // populations in a row
 const LONGEST_NAME = 20;
 const LONGEST_CAPTION = 24;
-const LEAST_SPAN = 380; // of the drawing, so that a small network is not blown up
+const SHRINKING = 0.75; // the drawing shrinks this far to fit, and beyond that it scrolls
 const BEND = 0.18; // of an edge, as a share of its length
 const LABELLED_BOX = { width: 136, height: 36 };
 const DOT = { width: 14, height: 14 };
@@ -98,6 +98,11 @@ function populationBox(population, [x, y]) {
   const { width, height } = box;
   const colour = colourOf(node.name);
   const pick = () => choose({ population });
+  function pickByKey(event) {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    pick();
+  }
   const rectangle = svg("rect", {
     x: x - width / 2,
     y: y - height / 2,
@@ -105,11 +110,11 @@ function populationBox(population, [x, y]) {
     height,
     rx: node.source ? height / 2 : 4,
     stroke: colour,
-    fill: `color-mix(in srgb, ${colour} ${isLabelled ? 18 : 80}%, white)`,
+    fill: `color-mix(in srgb, ${colour} ${isLabelled ? 18 : 80}%, var(--card))`,
   });
   return svg(
     "g",
-    { class: "node", tabindex: 0, onclick: pick, onkeydown: (event) => event.key === "Enter" && pick() },
+    { class: "node", role: "button", tabindex: isLabelled && 0, onclick: pick, onkeydown: pickByKey },
     svg("title", {}, node.name),
     rectangle,
     isLabelled && populationLabels(node, [x, y]),
@@ -146,7 +151,7 @@ function arrowHead(colour, number) {
 function centredRange(coordinates, margin) {
   const low = Math.min(...coordinates);
   const high = Math.max(...coordinates);
-  const span = Math.max(high - low + 2 * margin, LEAST_SPAN);
+  const span = high - low + 2 * margin;
   return [(low + high - span) / 2, span];
 }
 
@@ -157,7 +162,14 @@ function showGraph() {
   const heads = svg("defs", {}, SIGN_COLOURS.map(arrowHead));
   const [left, spanX] = centredRange(places.map(([x]) => x), box.width / 2 + 40);
   const [top, spanY] = centredRange(places.map(([, y]) => y), box.height);
-  byId("graph").append(svg("svg", { viewBox: `${left} ${top} ${spanX} ${spanY}` }, heads, arrowGroup, boxes));
+  const style = `min-width: ${SHRINKING * spanX}px; max-width: ${spanX}px`;
+  const drawing = svg("svg", { viewBox: `${left} ${top} ${spanX} ${spanY}`, style }, heads, arrowGroup, boxes);
+  const signs = ["inhibits", "does both, or neither", "excites"];
+  const key = signs.map((sign, number) => make("span", {}, swatch(SIGN_COLOURS[number]), sign)).reverse();
+  const shapes = make("span", { class: "hint" }, "A rounded box is a source of spikes.");
+  const frame = make("div", { id: "graph" }, drawing);
+  add(byId("network"), make("div", { class: "legend" }, key, shapes), frame);
+  frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2;
 
   onChoice(({ population, core }) => {
     const chosen = core === undefined ? [population] : populationsOn(core);

@@ -1,7 +1,7 @@
 """Each run's two synapse arrays, with the circuits between them and the buses beside them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,17 +11,24 @@ from axonc.targets.brainscales.emulate import describe
 from axonc.targets.brainscales.emulate.decoded_run import DecodedRun
 from axonc.targets.brainscales.emulate.wiring import NOBODY
 from axonc.targets.brainscales.format.numbering import Numbering
-from axonc.targets.common.floorplan import PITCH, Floorplan, Frame
+from axonc.targets.common.floorplan import PITCH, Floorplan, Frame, Label
 
 _WIDTH = hw.COLUMNS * PITCH
 _ARRAY_HEIGHT = 80.0
 _CIRCUIT_HEIGHT = 9.0
-_BUS_PITCH = 5.0
+_BUS_PITCH = 8.0
 _GAP = 2  # between the circuits and an array
-_MARGINS = (8 * _BUS_PITCH, 30)  # between runs, across and down
+_MARGINS = (10 * _BUS_PITCH, 30)  # between runs, across and down
 _RUN_SIZE = np.array([_WIDTH, hw.HEMISPHERES * (_ARRAY_HEIGHT + _CIRCUIT_HEIGHT)]) + _MARGINS
 _ARRAY_TOPS = np.array([-_ARRAY_HEIGHT - _CIRCUIT_HEIGHT - _GAP, _CIRCUIT_HEIGHT + _GAP])  # from a run's origin
 _MOST_PICTURES = 32  # runs; the arrays of later ones are drawn empty
+_LABEL_HEIGHT = 7.0
+_LABELLED_ROWS = (0, 64, 128, 192, hw.ROWS - 1)
+_KEY = (
+    "The two boxes are the top and the bottom array of synapses, blue where one excites and red where it inhibits. "
+    "Each column feeds one neuron circuit, between the arrays. The arrows are the buses that bring events to the rows: "
+    "rows 0 and 1 are on bus 0, the next two on bus 1, and so on in turn."
+)
 
 
 def floorplan(decoded_runs: Sequence[DecodedRun], numbering: Numbering) -> Floorplan:
@@ -59,7 +66,30 @@ def floorplan(decoded_runs: Sequence[DecodedRun], numbering: Numbering) -> Floor
         load_unit="events on a bus if every sender fires once",
         route=route,
         core_height=_CIRCUIT_HEIGHT,
+        core_labels=[circuit for _, circuit in cores],
+        link_names=_bus_names(decoded_runs),
+        labels=[label for origin in origins for label in _labels(origin)],
+        key=_KEY,
     )
+
+
+def _bus_names(decoded_runs: Sequence[DecodedRun]) -> list[str]:
+    names = [hw.bus_name(*divmod(output, hw.BUSES)) for output in range(hw.LINK_OUTPUT)]
+    if len(decoded_runs) == 1:
+        return names
+    return [f"{name} of {decoded.name}" for decoded in decoded_runs for name in names]
+
+
+def _labels(origin: Array) -> Iterator[Label]:
+    """The buses and the rows of one run."""
+    x, y = origin
+    for output, (top, bottom) in enumerate(_bus_ends()):
+        beside_x, beside_y = origin + (top + bottom) / 2 - (_BUS_PITCH / 2, 0)
+        yield Label(f"bus {output % hw.BUSES}", beside_x, beside_y, _LABEL_HEIGHT, is_upright=True)
+    for array_top in _ARRAY_TOPS:
+        for row in _LABELLED_ROWS:
+            middle = array_top + (row + 0.5) * _ARRAY_HEIGHT / hw.ROWS
+            yield Label(f"row {row}", x + _WIDTH + _GAP, y + middle, _LABEL_HEIGHT, align="left")
 
 
 def _origins(runs: int) -> Array:
@@ -88,7 +118,7 @@ def _frames(decoded_runs: Sequence[DecodedRun], origins: Array) -> list[Frame]:
     for run, decoded in enumerate(decoded_runs):
         x, y = origins[run]
         for hemisphere, name in enumerate(hw.HEMISPHERE_NAMES):
-            label = f"{decoded.name}, {name}" if len(decoded_runs) > 1 else name
+            label = f"{decoded.name}, {name} array" if len(decoded_runs) > 1 else f"{name} array"
             weights = _signed_weights(decoded, hemisphere) if run < _MOST_PICTURES else None
             frames.append(Frame.box(label, x, y + _ARRAY_TOPS[hemisphere], _WIDTH, _ARRAY_HEIGHT, weights))
     return frames

@@ -6,9 +6,10 @@ import numpy as np
 
 from axonc.compiler.arrays import ranges, starts
 from axonc.compiler.ir.types import Array
-from axonc.targets.common.floorplan import PITCH, Floorplan, Frame, in_grid, one_way
+from axonc.targets.common.floorplan import PITCH, Floorplan, Frame, Label, in_grid, one_way
 from axonc.targets.spinnaker.emulate.decode import Image, core_id
-from axonc.targets.spinnaker.format.machine import LINKS
+from axonc.targets.spinnaker.format.machine import LINK_NAMES, LINKS
+from axonc.targets.spinnaker.format.names import core_name, link_name
 
 _MARGIN = 4  # chips drawn around those in use, on a machine that is much larger than the network
 _ANGLES = np.arange(LINKS) * math.pi / 3
@@ -19,6 +20,11 @@ _HEXAGON = np.column_stack([np.sin(_ANGLES), -np.cos(_ANGLES)])
 _CHIP_RADIUS = 0.8  # of the side of a chip's grid of cores, so that the hexagon holds the grid
 _SMALLEST_GAP = 2.2  # between chips, to leave room for the links
 _LINK_CLEARANCE = 0.1  # between a chip's edge and the end of a link
+_LABEL_HEIGHT = 0.45  # of a link's direction
+_KEY = (
+    "A hexagon is chip (x, y), and a square in it is core (x, y, p). An arrow is a link, named for the chip that it "
+    "leaves and its direction: E to the right, then NE, N, W, SW and S against the clock."
+)
 
 
 def floorplan(image: Image) -> Floorplan:
@@ -35,13 +41,18 @@ def floorplan(image: Image) -> Floorplan:
     drawn = _chips_to_draw(image)
     x, y = np.nonzero(drawn)
     frames = [
-        Frame(f"{i}, {j}", (centre + _HEXAGON * radius).tolist())
+        Frame(f"chip ({i}, {j})", (centre + _HEXAGON * radius).tolist())
         for i, j, centre in zip(x, y, centres(x, y), strict=True)
     ]
     core_counts = machine.cores[x, y].astype(np.int64)
     chip = np.repeat(np.arange(len(x)), core_counts)
     p = ranges(np.zeros_like(x), core_counts)
-    idle = ~np.isin(core_id(x[chip], y[chip], p), core_id(image.x, image.y, image.p))
+    owners = slice_of_each_core(image)
+    is_second = np.arange(len(owners)) >= len(image.key)
+    used_x = image.x[owners]
+    used_y = image.y[owners]
+    used_p = image.p[owners] + is_second
+    idle = ~np.isin(core_id(x[chip], y[chip], p), core_id(used_x, used_y, used_p))
 
     link_x, link_y, heading = np.nonzero(machine.links & drawn[:, :, None])
     link_number = np.zeros(machine.links.shape, np.int64)
@@ -51,21 +62,45 @@ def floorplan(image: Image) -> Floorplan:
     by_sender = crossed[np.argsort(crossings["source"], kind="stable")]
     first = starts(np.bincount(crossings["source"], minlength=len(neurons)))
     entries = np.array([len(image.tables.get(at, ())) for at in zip(image.x.tolist(), image.y.tolist(), strict=True)])
+    links = one_way(centres(link_x, link_y), _HEADINGS[heading] * pitch, chip_width / 2 + _LINK_CLEARANCE)
+    label_places = links[:, 0] - _HEADINGS[heading] * _LABEL_HEIGHT
+
+    def route(core: int) -> Array:
+        return np.unique(by_sender[first[owners[core]] : first[owners[core] + 1]])
+
     return Floorplan(
-        frames,
-        centres(image.x, image.y) + in_grid(image.p, per_chip),
-        (centres(x, y)[chip] + in_grid(p, per_chip))[idle],
-        [image.name(core) for core in range(len(neurons))],
-        [{image.settings[own]["name"]: size} for own, size in zip(image.population, neurons.tolist(), strict=True)],
-        {
-            "neurons": (neurons, int(image.width.max())),
-            "routing entries of its chip": (entries, machine.board.router_entries),
-        },
-        one_way(centres(link_x, link_y), _HEADINGS[heading] * pitch, chip_width / 2 + _LINK_CLEARANCE),
-        np.bincount(crossed, image.lines[crossings["source"]] * image.walk.share, len(heading)),
-        "packets if every neuron fires once",
-        lambda core: np.unique(by_sender[first[core] : first[core + 1]]),
+        frames=frames,
+        cores=centres(used_x, used_y) + in_grid(used_p, per_chip),
+        idle=(centres(x, y)[chip] + in_grid(p, per_chip))[idle],
+        names=list(map(core_name, used_x.tolist(), used_y.tolist(), used_p.tolist())),
+        holds=[{image.settings[image.population[owner]]["name"]: int(neurons[owner])} for owner in owners],
+        usage={"router entries of its chip": (entries[owners], machine.board.router_entries)},
+        links=links,
+        load=np.bincount(crossed, image.lines[crossings["source"]] * image.walk.share, len(heading)),
+        load_unit="packets if every neuron fires once",
+        route=route,
+        core_labels=used_p.tolist(),
+        remarks=[_remark(image, owner, second) for owner, second in zip(owners, is_second, strict=True)],
+        link_names=list(map(link_name, link_x.tolist(), link_y.tolist(), heading.tolist())),
+        labels=[
+            Label(LINK_NAMES[own], *place, _LABEL_HEIGHT) for own, place in zip(heading, label_places, strict=True)
+        ],
+        key=_KEY,
     )
+
+
+def slice_of_each_core(image: Image) -> Array:
+    """A split slice has its neurons on a second core. Those cores are numbered after all the others."""
+    return np.append(np.arange(len(image.key)), np.flatnonzero(image.is_split))
+
+
+def _remark(image: Image, core: int, is_second: bool) -> str:
+    held = f"{image.settings[image.population[core]]['name']}[{image.start[core]}:{image.stop[core]}]"
+    if image.is_extension[core]:
+        return f"the delays of {held}"
+    if is_second:
+        return f"the neurons of {held}, whose work counts with {core_name(*image.place(core))}"
+    return f"the synapses of {held}" if image.is_split[core] else held
 
 
 def _chips_to_draw(image: Image) -> Array:

@@ -91,7 +91,7 @@ class ColumnEmulator(HostProgramEmulator):
 
     def floorplan(self) -> Floorplan:
         layers = {name: self._layout.widths[name] for name in self._tiles}
-        return floorplan(self.machine.profile, [layers] * self._layout.copies, {})
+        return floorplan(self.machine.profile, [layers] * self._layout.copies)
 
     def locate(self, population: str, neuron: int) -> str:
         if population not in self._tiles:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from axonc.compiler.ir.network import Probe
 from axonc.runtime.session import Session
 from axonc.targets.common.floorplan import Floorplan
@@ -28,14 +26,11 @@ class UpmemEmulator(HostProgramEmulator):
 
     def floorplan(self) -> Floorplan:
         files = self._files
-        profile = self.machine.profile
         holds: list[Counter[str]] = [Counter() for _ in range(files.dpus)]
         for block in files.blocks:
             population, _ = files.name_of(block.neurons.start)
             holds[block.dpu][population] += len(block.neurons)
-        sizes = [len(files.image(dpu)) + len(files.tables(dpu)) for dpu in range(files.dpus)]
-        usage = {"MRAM bytes of its images": (np.array(sizes), profile.mram_bytes)}
-        return floorplan(profile, holds, usage)
+        return floorplan(self.machine.profile, holds)
 
     def locate(self, population: str, neuron: int) -> str:
         return describe.locate(self._files, population, neuron)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from axonc.compiler.ir.types import Array
 from axonc.targets.common.floorplan import PITCH, Floorplan, Frame
 from axonc.targets.upmem.hardware import Profile
 
@@ -14,12 +13,14 @@ _GAP = 1.6  # between ranks that stand side by side; also the height of the host
 _MARGIN = 0.3  # between a rank's frame and its DPUs
 _LINK_LENGTH = 1.2 * _GAP  # from the host's bar down to a rank
 _ROW_GAP = 3 * _GAP  # between rows of ranks, with room for that bar
+_KEY = (
+    "A box is a rank, each row in it is a chip, and a square is a DPU, with its number. DPUs have no links to each "
+    "other, so spikes between them pass through the host."
+)
 
 
-def floorplan(
-    profile: Profile, holds: Sequence[Mapping[str, int]], usage: Mapping[str, tuple[Array, float]]
-) -> Floorplan:
-    """`holds` and `usage` are those of a `Floorplan`."""
+def floorplan(profile: Profile, holds: Sequence[Mapping[str, int]]) -> Floorplan:
+    """`holds` is that of a `Floorplan`."""
     dpus = len(holds)
     ranks = math.ceil(dpus / profile.dpus_per_rank)
     across = min(ranks, math.ceil(math.sqrt(2 * ranks)))  # so that the drawing is wider than it is tall
@@ -43,11 +44,15 @@ def floorplan(
         frames=frames,
         cores=centres[:dpus],
         idle=centres[dpus:],
-        names=[f"DPU {dpu} (rank {rank[dpu]}, chip {chip[dpu]})" for dpu in range(dpus)],
+        names=[f"DPU {dpu}" for dpu in range(dpus)],
         holds=holds,
-        usage=usage,
+        usage={},  # the mapper gives every DPU's
         links=corners[:, None] + link_ends,
         load=np.bincount(rank[:dpus]),
         load_unit="DPUs that every transfer serves",
         route=lambda dpu: rank[dpu : dpu + 1],
+        remarks=[f"on chip {chip[dpu]} of rank {rank[dpu]}" for dpu in range(dpus)],
+        link_names=[f"the bus between the host and rank {number}" for number in range(ranks)],
+        links_are_one_way=False,
+        key=_KEY,
     )
