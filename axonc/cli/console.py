@@ -57,7 +57,7 @@ def _showing_warnings() -> Iterator[None]:
         if text in seen or not mpi.is_first_rank():
             return
         seen.add(text)
-        first_line, _, _ = text.removeprefix("warning: ").partition("\n")
+        first_line = text.removeprefix("warning: ").split("\n")[0]
         alike = by_kind[kind_of(first_line)]
         alike.append(first_line)
         if len(alike) <= _MOST_ALIKE:

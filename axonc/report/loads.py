@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from axonc.api.build import Build
+from axonc.compiler.ir.types import Array
 from axonc.report.description.blocks import Result
 from axonc.report.description.numbers import counted
 from axonc.runtime.recording.loads import MachineLoad
@@ -20,7 +21,7 @@ class Measure:
 
     name: str
     kind: Literal["time", "resource"]
-    values: Sequence[float]  # seconds, or an amount; the last cores may have none
+    values: Sequence[float] | Array  # seconds, or an amount; the last cores may have none
     capacity: float
     is_limit: bool = True  # false for the time of a step on a chip that waits for its slowest core
     basis: str = ""  # where the values and the capacity come from

@@ -91,8 +91,8 @@ def floorplan(tables: Tables, somas: Mapping[str, Array]) -> Floorplan:
     links = one_way(traffic.link_starts * tile_step, traffic.link_steps * tile_step, tile_side / 2 + _LINK_GAP)
     labels = []
     for x, y in np.unique(image.tiles, axis=0).tolist():
-        beside = np.array([x, y]) * tile_step + (tile_side + _LABEL_HEIGHT) / 2 * np.array([-1, 1])
-        labels.append(Label(f"({x}, {y})", *beside, _LABEL_HEIGHT))
+        beside_x, beside_y = np.array([x, y]) * tile_step + (tile_side + _LABEL_HEIGHT) / 2 * np.array([-1, 1])
+        labels.append(Label(f"({x}, {y})", beside_x, beside_y, _LABEL_HEIGHT))
 
     all_somas = np.concatenate([np.zeros(0, np.int64), *somas.values()])
     population_of = np.repeat(np.arange(len(somas)), [len(own) for own in somas.values()])

@@ -3,8 +3,10 @@
 import numpy as np
 
 from axonc.compiler.ir.types import Array
+from axonc.targets.common.lazy_rows import LazyRows
 from axonc.targets.common.target import Listing
 from axonc.targets.spinnaker.emulate.decode import CoreSynapses, Image
+from axonc.targets.spinnaker.emulate.floorplan import slice_of_each_core
 from axonc.targets.spinnaker.emulate.images import master_table
 from axonc.targets.spinnaker.emulate.shared_kernels import SharedKernels
 from axonc.targets.spinnaker.format import layouts
@@ -14,7 +16,6 @@ from axonc.targets.spinnaker.format.machine import LINK_NAMES
 from axonc.targets.spinnaker.format.recurrences import FRACTION_PREFIXES, derive
 from axonc.targets.spinnaker.format.s1615 import FRACTION_ONE, ONE
 
-_SHOWN = 200  # rows of a long listing
 _SHOWN_WORDS = 8  # of a region
 _SYNAPSE_COLUMNS = ("key", "source", "target", "receptor", "weight", "delay in row", "delay in extension")
 
@@ -24,7 +25,9 @@ def core_of(image: Image, population: str, neuron: int) -> int:
     return int(cores[image.stop[cores].searchsorted(neuron, "right")])
 
 
-def describe_core(image: Image, kernels: SharedKernels, core: int) -> list[Listing]:
+def describe_core(image: Image, kernels: SharedKernels, number: int) -> list[Listing]:
+    """Both cores of a split slice show that slice's tables."""
+    core = int(slice_of_each_core(image)[number])
     settings = image.settings[image.population[core]]
     facts: list[tuple[str, object]] = [
         ("key", f"{image.key[core]:#010x}"),
@@ -68,8 +71,8 @@ def _neuron_core_listings(image: Image, kernels: SharedKernels, core: int) -> li
         listings.append(_master_table(image, core))
 
     found = _synapses(image, kernels, core)
-    rows = _synapse_rows(image, core, found, np.arange(min(len(found.line), _SHOWN)))
-    listings.append(Listing(f"Synapses ({len(rows):,} of {len(found.line):,})", _SYNAPSE_COLUMNS, rows))
+    rows = LazyRows(len(found.line), lambda synapse: _synapse_row(image, core, found, synapse))
+    listings.append(Listing("Synapses", _SYNAPSE_COLUMNS, rows))
     for convolution in settings.get("convolutions", ()):
         facts = {name: value for name, value in convolution.items() if name != "geometry"} | convolution["geometry"]
         listings.append(Listing("A convolution, held as its kernel", ("setting", "value"), list(facts.items())))
@@ -103,22 +106,19 @@ def _master_table(image: Image, core: int) -> Listing:
     return Listing("Master population table", columns, rows)
 
 
-def _synapse_rows(image: Image, core: int, found: CoreSynapses, chosen: Array) -> list[tuple[object, ...]]:
-    """The `chosen` ones of a core's synapses, under `_SYNAPSE_COLUMNS`."""
+def _synapse_row(image: Image, core: int, found: CoreSynapses, synapse: int) -> tuple[object, ...]:
+    """One of a core's synapses, under `_SYNAPSE_COLUMNS`."""
     settings = image.settings[image.population[core]]
-    columns = [column[chosen].tolist() for column in found]
-    rows: list[tuple[object, ...]] = []
-    for line, target, receptor, weight, delay, rule in zip(*columns, strict=True):
-        origin = image.population[image.line_core[line]]
-        source_name = f"{image.settings[origin]['name']}[{image.line_neuron[line] - image.first_neuron[origin]}]"
-        target_name = f"{settings['name']}[{image.start[core] + target}]"
-        port, side = settings["receptors"][receptor]
-        receptor_name = f"{port}.{SIDES[side]}"
-        if rule >= 0:
-            receptor_name += f", learning as '{image.rules[settings['name']][rule]['name']}'"
-        extension_delay = int(image.line_delay[line])
-        rows.append((_key(image, line), source_name, target_name, receptor_name, weight, delay, extension_delay))
-    return rows
+    line, target, receptor, weight, delay, rule = (column[synapse].item() for column in found)
+    origin = image.population[image.line_core[line]]
+    source_name = f"{image.settings[origin]['name']}[{image.line_neuron[line] - image.first_neuron[origin]}]"
+    target_name = f"{settings['name']}[{image.start[core] + target}]"
+    port, side = settings["receptors"][receptor]
+    receptor_name = f"{port}.{SIDES[side]}"
+    if rule >= 0:
+        receptor_name += f", learning as '{image.rules[settings['name']][rule]['name']}'"
+    extension_delay = int(image.line_delay[line])
+    return _key(image, line), source_name, target_name, receptor_name, weight, delay, extension_delay
 
 
 def _key(image: Image, line: int) -> str:
@@ -177,10 +177,9 @@ def _destinations(image: Image, kernels: SharedKernels, senders: Array, lines: A
         if not image.is_extension[receiver] and "own" in image.settings[image.population[receiver]]:
             found = _synapses(image, kernels, receiver)
             chosen = np.flatnonzero(np.isin(found.line, lines))
-            synapses += _synapse_rows(image, receiver, found, chosen[: _SHOWN - len(synapses)])
+            synapses += [_synapse_row(image, receiver, found, synapse) for synapse in chosen.tolist()]
         reached.append((image.name(receiver), len(chosen)))
-    total = sum(count for _, count in reached)
     return [
         Listing("Cores that they reach", ("core", "synapses"), reached),
-        Listing(f"Its synapses ({len(synapses):,} of {total:,})", _SYNAPSE_COLUMNS, synapses),
+        Listing("Its synapses", _SYNAPSE_COLUMNS, synapses),
     ]

@@ -63,7 +63,10 @@ def floorplan(image: Image) -> Floorplan:
     first = starts(np.bincount(crossings["source"], minlength=len(neurons)))
     entries = np.array([len(image.tables.get(at, ())) for at in zip(image.x.tolist(), image.y.tolist(), strict=True)])
     links = one_way(centres(link_x, link_y), _HEADINGS[heading] * pitch, chip_width / 2 + _LINK_CLEARANCE)
-    label_places = links[:, 0] - _HEADINGS[heading] * _LABEL_HEIGHT
+    labels = []
+    for direction, (tail, _) in zip(heading, links, strict=True):
+        inside_x, inside_y = tail - _HEADINGS[direction] * _LABEL_HEIGHT
+        labels.append(Label(LINK_NAMES[direction], inside_x, inside_y, _LABEL_HEIGHT))
 
     def route(core: int) -> Array:
         return np.unique(by_sender[first[owners[core]] : first[owners[core] + 1]])
@@ -82,9 +85,7 @@ def floorplan(image: Image) -> Floorplan:
         core_labels=used_p.tolist(),
         remarks=[_remark(image, owner, second) for owner, second in zip(owners, is_second, strict=True)],
         link_names=list(map(link_name, link_x.tolist(), link_y.tolist(), heading.tolist())),
-        labels=[
-            Label(LINK_NAMES[own], *place, _LABEL_HEIGHT) for own, place in zip(heading, label_places, strict=True)
-        ],
+        labels=labels,
         key=_KEY,
     )
 

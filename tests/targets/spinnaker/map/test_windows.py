@@ -70,8 +70,8 @@ def test_shared_kernels_are_exact_through_a_delay_extension_and_cost_what_rows_d
     decoded = build.emulator().network.projections
     assert sum(isinstance(projection.connector, Convolution) for projection in decoded) == 2
     assert report.cost.figures["synaptic_events"] == in_rows.cost.figures["synaptic_events"]
-    titles = [listing.title for listing in build.emulator().describe_neuron("cells", 9)]
-    assert "Its synapses (45 of 45)" in titles  # 3 x 3 places in each of 5 channels
+    rows = {listing.title: len(listing.rows) for listing in build.emulator().describe_neuron("cells", 9)}
+    assert rows["Its synapses"] == 45  # 3 x 3 places in each of 5 channels
 
 
 @pytest.mark.parametrize(
