@@ -45,9 +45,9 @@ class Receptor(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """One of PyNN's state variables: the sum of some of the model's states, and perhaps of a parameter."""
+    """One of PyNN's state variables: a state of the model, to which a parameter may be added."""
 
-    states: tuple[str, ...]
+    state: str
     unit: Any
     offset: str | None = None  # PyNN's name of that parameter
 
@@ -66,6 +66,7 @@ class Cell(Untranslated):
     default_initial_values: dict[str, float]
     conductance_based: bool
     voltage_based_synapses = False
+    has_upswing = False  # whether it is an adaptive exponential neuron
     current_unit: Any = unit_of("nA")  # what one of PyNN's nanoamperes adds to `i_offset`
 
     def __init__(self, **parameters: Any) -> None:
@@ -88,7 +89,7 @@ class Cell(Untranslated):
         return {self.renamed.get(name, name): value * self._unit(name) for name, value in values.items()}
 
     def variable(self, name: str) -> Variable:
-        return Variable((self.renamed.get(name, name),), self._unit(name))
+        return Variable(self.renamed.get(name, name), self._unit(name))
 
     def spec(self, arguments: Mapping[str, Any]) -> ModelSpec:
         model = LIBRARY[self.model] if isinstance(self.model, str) else self.model
@@ -168,6 +169,7 @@ class IF_facets_hardware1(Cell, cells.IF_facets_hardware1):
 
 class EIF_cond_exp_isfa_ista(Cell, cells.EIF_cond_exp_isfa_ista):
     model = "adex"
+    has_upswing = True
 
     def arguments(self, values: Values) -> dict[str, Any]:
         arguments = super().arguments(values)
@@ -212,7 +214,7 @@ class HH_cond_exp(Cell, cells.HH_cond_exp):
 
 class GIF_cond_exp(Cell, cells.GIF_cond_exp):
     model = "gif"
-    renamed = LIBRARY_NAMES | {"v_t_star": "v_thresh", "lambda0": "rate"}
+    renamed = LIBRARY_NAMES | {"v_t_star": "v_thresh", "lambda0": "rate", "i_eta": "eta"}
     _KERNELS = ("tau_eta", "tau_gamma", "a_eta", "a_gamma")
 
     def check(self, values: Values) -> None:
@@ -233,10 +235,8 @@ class GIF_cond_exp(Cell, cells.GIF_cond_exp):
         return arguments
 
     def variable(self, name: str) -> Variable:
-        if name == "i_eta":
-            return Variable(("eta1", "eta2", "eta3"), self._unit(name))
         if name == "v_t":
-            return Variable(("gamma1", "gamma2", "gamma3"), self._unit(name), offset="v_t_star")
+            return Variable("gamma", self._unit(name), offset="v_t_star")
         return super().variable(name)
 
 

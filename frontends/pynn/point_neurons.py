@@ -61,6 +61,7 @@ class PointNeuron(Cell, cells.PointNeuron):
 
         shapes = tuple((receptor, responses[receptor].shape) for receptor in self.receptor_types)
         self.model = composed_neuron(neuron.membrane, shapes)
+        self.has_upswing = isinstance(neuron, AdExp)
         self.receptors = {receptor: Receptor(receptor, 0) for receptor in responses}
         dotted = [name for name in (*given, *self.default_initial_values) if "." in name]
         self.renamed = LIBRARY_NAMES | {name: name.replace(".", "_") for name in dotted}

@@ -167,8 +167,8 @@ class Population(_Cells, common.Population):
         initial = {}
         for name, values in self.initial.items():
             variable = self.cell.variable(name)
-            if len(variable.states) == 1:
-                initial[variable.states[0]] = values * variable.unit
+            if not variable.offset:
+                initial[variable.state] = values * variable.unit
         return self.cell.spec(self._sent | initial)
 
     def take_changes(self, is_running: bool) -> list[Setting | Writing]:
@@ -182,11 +182,10 @@ class Population(_Cells, common.Population):
         due = state.step if is_source else state.step + state.lead
         changes: list[Setting | Writing] = []
         for name, values in written.items():
-            states, unit, _ = self.cell.variable(name)
-            if len(states) == 1:
-                changes.append(
-                    Writing(due, f"{self.name}.{states[0]}", values * in_si(unit), join(1.0, split(unit)[1]))
-                )
+            variable = self.cell.variable(name)
+            if not variable.offset:
+                si_unit = join(1.0, split(variable.unit)[1])
+                changes.append(Writing(due, f"{self.name}.{variable.state}", values * in_si(variable.unit), si_unit))
 
         arguments = self.cell.arguments(self.values)
         if arguments.keys() != self._sent.keys() or self.cell.drives(self.values):

@@ -86,7 +86,7 @@ class Recorder(recording.Recorder):
     def _in_pynn_unit(self, name: str, states_of: Callable[[str], Array]) -> Array:
         population = self.population
         variable = population.cell.variable(name)
-        values = sum(states_of(f"{population.name}.{part}") for part in variable.states) / in_si(variable.unit)
+        values = states_of(f"{population.name}.{variable.state}") / in_si(variable.unit)
         if variable.offset:
             values += population.values[variable.offset][self.chosen[name]]
         return np.asarray(values)

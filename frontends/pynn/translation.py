@@ -12,12 +12,13 @@ from axonc.compiler.ir.network import SPIKES, Network
 from axonc.frontends.builder.network import Builder
 from axonc.frontends.builder.wiring.selections import Member, Selection
 from axonc.frontends.pynn import blocks
+from axonc.frontends.pynn.resets import resetting_within_step
 from axonc.frontends.pynn.simulator import state
 from axonc.frontends.pynn.values import as_time, unit_of
 
 
 def translate(steps: int | None, for_chip: bool) -> Network:
-    """`for_chip` gives STDP the form that chips have, in place of NEST's. A script for sPyNNaker always gets that."""
+    """`for_chip` gives STDP and resets a chip's form, in place of NEST's. A script for sPyNNaker always gets that."""
     if for_chip and state.settings.follows_nest:
         _warn_about_stdp()
     for_chip = for_chip or not state.settings.follows_nest
@@ -36,7 +37,19 @@ def translate(steps: int | None, for_chip: bool) -> Network:
         for injection, spec in source.specs():
             cells = selections[injection.population.name][injection.neurons]
             builder.inject(spec, cells, injection.name, injection.span)
-    return replace(builder.build(), steps=steps)
+    network = replace(builder.build(), steps=steps)
+    return network if for_chip else _with_nests_resets(network)
+
+
+def _with_nests_resets(network: Network) -> Network:
+    exponential = {population.name for population in state.populations if population.cell.has_upswing}
+    populations = tuple(
+        replace(population, model=resetting_within_step(population.model))
+        if population.name in exponential
+        else population
+        for population in network.populations
+    )
+    return replace(network, populations=populations)
 
 
 def _add_population(builder: Builder, population: Any) -> Selection:
@@ -49,8 +62,8 @@ def _add_population(builder: Builder, population: Any) -> Selection:
         if name == SPIKES:
             builder.record(cells[neurons], span=span)
         else:
-            states = [Member(cells[neurons], part) for part in population.cell.variable(name).states]
-            builder.record(*states, every=as_time(recorder.interval), span=span)
+            member = Member(cells[neurons], population.cell.variable(name).state)
+            builder.record(member, every=as_time(recorder.interval), span=span)
     return cells
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 
 import axonc
 from axonc.compiler.ir.connectors import Pairs
@@ -204,3 +205,36 @@ def test_a_target_runs_the_same_script(sim, target):
     on_engine = spikes(engine="reference")
     assert on_engine.shape == (2, 2)
     np.testing.assert_allclose(spikes(target=target), on_engine, atol=1.0)
+
+
+@pytest.mark.parametrize("composed", [False, True])
+def test_an_exponential_cell_is_reset_within_the_step(sim, composed):
+    """Resets at the ends of steps would make the last of these spikes over a millisecond late."""
+    start(sim, timestep=0.1)
+    given = {"a": 40.0, "i_offset": 1.5, "tau_refrac": 0.0}
+    if composed:
+        celltype = sim.PointNeuron(sim.AdExp(**given), excitatory=sim.ExpPSR())
+    else:
+        celltype = sim.EIF_cond_exp_isfa_ista(**given)
+    cell = sim.Population(1, celltype)
+    cell.record("spikes")
+    sim.run(200.0)
+
+    def slopes(_, state):
+        v, w = state
+        upswing = 2 * np.exp((min(v, -40) + 50.4) / 2)
+        return (-70.6 - v + upswing) / 9.3667 + (1.5 - w) / 0.281, (0.04 * (v + 70.6) - w) / 144
+
+    def peak(_, state):
+        return state[0] + 40
+
+    peak.terminal = True
+    exact = []
+    solution = solve_ivp(slopes, (0, 200), (-70.6, 0), events=peak, rtol=1e-9, atol=1e-9)
+    while solution.status == 1:
+        exact.append(solution.t[-1])
+        after_reset = (-70.6, solution.y[1, -1] + 0.0805)
+        solution = solve_ivp(slopes, (exact[-1], 200), after_reset, events=peak, rtol=1e-9, atol=1e-9)
+    assert len(exact) > 5
+    # A spike is dated by the end of its step, which is half a step late on average.
+    np.testing.assert_allclose(np.array(cell.get_data().segments[0].spiketrains[0]) - 0.05, exact, atol=0.15)

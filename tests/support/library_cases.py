@@ -60,7 +60,7 @@ NEST_NEURONS = {
         (8, -30, "nS"),
         "gif_cond_exp",
         _CONDUCTANCES | _ESCAPE | {"q_stc": [40.0], "tau_stc": [100.0], "q_sfa": [3.0], "tau_sfa": [100.0]},
-        0.02,
+        1e-4,
     ),
 }
 
@@ -148,11 +148,7 @@ def _nest_results():
     for name, (_, (excitation, inhibition, _), model, params, _) in NEST_NEURONS.items():
         restart()
         inputs = [(EXCITATORY, {"weight": excitation}), (INHIBITORY, {"weight": inhibition})]
-        voltage = _nest_voltage(nest, model, params, inputs)
-        if model == "gif_cond_exp":  # alone of these, it shows its reset one sample late
-            is_reset = voltage == params["V_reset"]
-            voltage[:-1][is_reset[1:]] = params["V_reset"]
-        yield name, voltage
+        yield name, _nest_voltage(nest, model, params, inputs)
     for name, (_, model, params) in NEST_RELEASE.items():
         restart()
         inputs = [(EXCITATORY, {"synapse_model": model, "weight": 100.0, **params})]
