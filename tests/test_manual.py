@@ -67,12 +67,31 @@ def folder(tmp_path, monkeypatch, examples):
     Path("examples").symlink_to(examples)
 
 
-def test_the_readme_shows_its_first_command_with_the_real_model_and_output():
+def test_the_readme_shows_its_first_command_with_the_real_output():
     first, second = blocks("README.md", "sh")[0].splitlines()
     assert blocks("README.md", "console")[0].startswith(first.replace("uv run", "$") + "\n")
     assert second == "uv run pytest"
-    assert blocks("README.md", "nn") == [page("examples/cuba.nn")]
-    follow("README.md")
+    follow("README.md", ("console",))
+
+
+@pytest.mark.parametrize(("kind", "file"), [("nn", "net.nn"), ("python", "net.py")])
+def test_the_readmes_models_pass_the_command_beside_them(kind, file):
+    if kind == "python":
+        pytest.importorskip("pyNN")
+    Path(file).write_text(blocks("README.md", kind)[0], encoding="utf-8")
+    typed = re.search(rf"`axonc (validate {file} [^`]+)`", page(README))[1]
+    result = command(*typed.split(), "--json")
+    assert result.status == 0 and result.json["compared_spikes"] > 0, result.err
+
+
+def test_the_readmes_pytorch_module(capsys):
+    torch, snntorch = pytest.importorskip("torch"), pytest.importorskip("snntorch")
+    linear = torch.nn.Linear(3, 3, bias=False)
+    linear.weight.data = 0.7 * torch.eye(3)
+    model = torch.nn.Sequential(linear, snntorch.Leaky(beta=0.9, init_hidden=True))
+    sample = torch.eye(3)[:, None, :].repeat(1, 20, 1)  # in trial k only input k fires
+    exec(blocks("README.md", "python")[1], {"model": model, "sample": sample, "labels": [0, 1, 2]})
+    assert capsys.readouterr().out.startswith("True 1.0 ")
 
 
 @pytest.mark.slow
