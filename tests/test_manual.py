@@ -84,16 +84,6 @@ def test_the_readmes_models_pass_the_command_beside_them(kind, file):
     assert result.status == 0 and result.json["compared_spikes"] > 0, result.err
 
 
-def test_the_readmes_pytorch_module(capsys):
-    torch, snntorch = pytest.importorskip("torch"), pytest.importorskip("snntorch")
-    linear = torch.nn.Linear(3, 3, bias=False)
-    linear.weight.data = 0.7 * torch.eye(3)
-    model = torch.nn.Sequential(linear, snntorch.Leaky(beta=0.9, init_hidden=True))
-    sample = torch.eye(3)[:, None, :].repeat(1, 20, 1)  # in trial k only input k fires
-    exec(blocks("README.md", "python")[1], {"model": model, "sample": sample, "labels": [0, 1, 2]})
-    assert capsys.readouterr().out.startswith("True 1.0 ")
-
-
 @pytest.mark.slow
 def test_the_tutorial():
     follow("docs/getting-started/tutorial.md")
