@@ -78,7 +78,7 @@ def _faults(load: MachineLoad) -> dict[int, list[str]]:
     faults = defaultdict(list)
     for core, missed in enumerate(load.missed_steps):
         if missed:
-            faults[core].append(f"misses {counted(missed, 'steps')}")
+            faults[core].append(f"would miss {counted(missed, 'steps')}")
     for core in load.cores_that_lose_spikes:
-        faults[core].append("loses spikes")
+        faults[core].append("would lose spikes")
     return dict(faults)

@@ -1,4 +1,4 @@
-"""A validation: the verdicts first, each with its evidence, and then what the run cost and what was changed."""
+"""A validation: the verdicts with their evidence, those that fail first, and then the cost and the changes."""
 
 from collections.abc import Sequence
 
@@ -28,6 +28,7 @@ def validated(result: Result, is_detailed: bool = False) -> Description:
         build.loadable(result),
         *run.accuracy(result),
     ]
+    sections.sort(key=lambda section: section.tone != "bad")
     if "modelled" in result:
         sections.append(run.modelled(result, is_detailed))
     sections += [*run.inference_cost(result), build.changes(result)]

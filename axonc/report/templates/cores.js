@@ -27,7 +27,7 @@ function coreColumns() {
     textColumn("holds", holdings),
   ];
   if (faultyCores.length) {
-    columns.push({ ...textColumn("on the chip it", (core) => plan.faults[core]?.join(" and ")), isAmount: true });
+    columns.push({ ...textColumn("fault", (core) => plan.faults[core]?.join(" and ")), isAmount: true });
   }
   return [...columns, ...plan.measures.map(measureColumn)];
 }

@@ -96,7 +96,7 @@ function aboutCore(core) {
     make("h2", {}, plan.names[core]),
     plan.remarks[core] && hint(plan.remarks[core]),
     make("p", {}, "It holds", held, ".", route && ` Its spikes cross ${counted(route.length, "links")}.`),
-    core in plan.faults && make("p", { class: "fault" }, `On the chip it ${plan.faults[core].join(" and ")}.`),
+    core in plan.faults && make("p", { class: "fault" }, `It ${plan.faults[core].join(" and ")}.`),
     gauges(core, "time", "Time"),
     gauges(core, "resource", "Memory and tables, the fullest first"),
     make("h3", {}, "Decoded"),
@@ -110,7 +110,7 @@ function aboutLink(link) {
   const hasAllRoutes = Object.keys(plan.routes).length === allCores.length;
   return [
     make("h2", {}, plan.link_names[link]),
-    plan.full_links.includes(link) && make("p", { class: "fault" }, "On the chip it would lose spikes."),
+    plan.full_links.includes(link) && make("p", { class: "fault" }, "It would lose spikes."),
     linkLoads(link).map((load) => make("p", {}, `${load}.`)),
     make("p", {}, `It carries the spikes of ${hasAllRoutes ? "" : "at least "}${counted(cores.length, data.core_word)}.`),
     coreButtons(cores),

@@ -26,7 +26,7 @@ function measureKey(measure) {
   const late = measure.values.filter((value) => value > measure.capacity).length;
   const capacity = amountText(measure, measure.capacity);
   return [
-    make("span", {}, `${capitalised(data.core_word)}: `, scaleKey("0%", "low", "high", percent(top)), ` of ${capacity}`),
+    make("span", {}, `${capitalised(data.core_word)}: `, scaleKey("0%", "low", "high", top === 1 ? "100%" : percent(top)), ` of ${capacity}`),
     over && make("span", {}, `${whole(late)} too slow: `, scaleKey("100%", "over", "far-over", percent(over))),
   ];
 }

@@ -20,7 +20,8 @@ _HEXAGON = np.column_stack([np.sin(_ANGLES), -np.cos(_ANGLES)])
 _CHIP_RADIUS = 0.8  # of the side of a chip's grid of cores, so that the hexagon holds the grid
 _SMALLEST_GAP = 2.2  # between chips, to leave room for the links
 _LINK_CLEARANCE = 0.1  # between a chip's edge and the end of a link
-_LABEL_HEIGHT = 0.45  # of a link's direction
+_LABEL_HEIGHT = 0.5  # of a link's direction
+_LABEL_OFFSET = 0.6  # from the link, on the side away from the link that comes back
 _KEY = (
     "A hexagon is chip (x, y), and a square in it is core (x, y, p). An arrow is a link, named for the chip that it "
     "leaves and its direction: E to the right, then NE, N, W, SW and S against the clock."
@@ -64,9 +65,10 @@ def floorplan(image: Image) -> Floorplan:
     entries = np.array([len(image.tables.get(at, ())) for at in zip(image.x.tolist(), image.y.tolist(), strict=True)])
     links = one_way(centres(link_x, link_y), _HEADINGS[heading] * pitch, chip_width / 2 + _LINK_CLEARANCE)
     labels = []
-    for direction, (tail, _) in zip(heading, links, strict=True):
-        inside_x, inside_y = tail - _HEADINGS[direction] * _LABEL_HEIGHT
-        labels.append(Label(LINK_NAMES[direction], inside_x, inside_y, _LABEL_HEIGHT))
+    for direction, ends in zip(heading, links, strict=True):
+        along_x, along_y = _HEADINGS[direction]
+        beside_x, beside_y = ends.mean(axis=0) + _LABEL_OFFSET * np.array([-along_y, along_x])
+        labels.append(Label(LINK_NAMES[direction], beside_x, beside_y, _LABEL_HEIGHT))
 
     def route(core: int) -> Array:
         return np.unique(by_sender[first[owners[core]] : first[owners[core] + 1]])
