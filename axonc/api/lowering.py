@@ -126,7 +126,9 @@ def lower(
         if not failed:
             break
         kept -= failed
-    lowered = replace(lowered, network=replace(lowered.network, currents=tuple(filter(None, on_chip.values()))))
+    currents = tuple(filter(None, on_chip.values()))
+    finished = replace(lowered.network, currents=currents, neurons_per_core=network.neurons_per_core)
+    lowered = replace(lowered, network=finished)
     verify(lowered.network)
     _require_recordable(network, lowered)
     return replace(lowered, activity=prepared.calibration)

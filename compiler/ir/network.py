@@ -291,6 +291,8 @@ class Network:
     currents: tuple[Current, ...] = ()
     # Whether dt is only what an exporter assumed, as in a trained network. A chip then keeps its own pace.
     dt_is_arbitrary: bool = False
+    # For some populations, the most neurons that a SpiNNaker core may hold, as a script for sPyNNaker can ask.
+    neurons_per_core: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def by_name(self) -> Mapping[str, Population]:

@@ -9,13 +9,10 @@ from pyNN.recording import get_io
 
 from axonc.compiler.diagnostics import InputError
 from axonc.frontends.pynn import simulator
-from axonc.frontends.pynn.populations import Population
+from axonc.frontends.pynn.populations import Population, core_limit
 from axonc.frontends.pynn.projections import Projection
 from axonc.frontends.pynn.simulator import DEFAULT_SEED, Settings, script_line, state
 from axonc.frontends.pynn.synapses import StaticSynapse
-
-_SPINNAKERS = ("spinnaker", "spinnaker2")
-_MOST_NEURONS_PER_CORE = 256  # sPyNNaker's own default
 
 
 def setup(timestep: float = 0.1, min_delay: float | str = "auto", **extra: Any) -> int:
@@ -61,11 +58,8 @@ def run(simtime: float, callbacks: Any = None) -> float:
 
 
 def set_number_of_neurons_per_core(neuron_type: Any, max_permitted: Any) -> None:
-    """A build has one size of core, so the smallest that a script asks for applies to all its cells."""
-    settings = state.settings
-    if settings.target in _SPINNAKERS and isinstance(max_permitted, int):
-        so_far = settings.options.get("neurons_per_core", _MOST_NEURONS_PER_CORE)
-        settings.options["neurons_per_core"] = min(so_far, max_permitted)
+    """As on sPyNNaker, it applies to the populations of this cell type that are made later."""
+    state.neurons_per_core[neuron_type] = core_limit(max_permitted)
 
 
 def record_v(source: Any, filename: str) -> None:

@@ -125,6 +125,7 @@ class Population(_Cells, common.Population):
         super().__init__(size, cellclass, cellparams, structure, initial_values or {}, label)
         self.name = state.unique_name(self.label)
         self.cell: Cell = self.celltype  # or the variant of it that its synapses need
+        self.neurons_per_core = state.neurons_per_core.get(type(self.celltype))
         state.populations.append(self)
         state.is_rewired = True
 
@@ -198,6 +199,16 @@ class Population(_Cells, common.Population):
     def rewind(self) -> None:
         self.has_run = False
         self.recorder.forget()
+
+
+def core_limit(given: Any) -> int | None:
+    """The most neurons on a SpiNNaker core, from a number or from a number for each dimension."""
+    if given is None:
+        return None
+    sides = np.asarray(given, float)
+    if not np.all((sides >= 1) & np.isfinite(sides)):
+        raise InputError(f"a core holds at least one neuron, not {given}", script_line())
+    return int(np.prod(sides))
 
 
 def _evaluated(parameters: Any, size: int) -> dict[str, Array]:

@@ -86,6 +86,7 @@ class State:
         self.write_on_end: list[tuple[Any, Any, str]] = []
         self.touched: dict[int, Any] = {}  # the parts that have new values since the last run, by identity
         self.is_rewired = False  # whether the network has to be translated again
+        self.neurons_per_core: dict[type, int | None] = {}  # the limits on SpiNNaker, by cell type
         self.id_counter = 1
         self.segment_counter = 0
         self.step = 0

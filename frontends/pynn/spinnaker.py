@@ -22,7 +22,6 @@ _PLACEMENT = (
     "incoming_spike_buffer_size",
     "max_rate",
     "n_synapse_cores",
-    "neurons_per_core",
     "ring_buffer_sigma",
     "seed",
     "spikes_per_second",
@@ -71,11 +70,16 @@ class AdditiveWeightDependence(synapses.AdditiveWeightDependence):
 
 
 class Population(populations.Population):
-    add_placement_constraint = set_max_atoms_per_core = _ignored
+    add_placement_constraint = _ignored
 
-    def __init__(self, size: Any, *arguments: Any, **options: Any) -> None:
+    def __init__(self, size: Any, *arguments: Any, neurons_per_core: Any = None, **options: Any) -> None:
         kept = {key: value for key, value in options.items() if key not in _PLACEMENT}
         super().__init__(int(size) if isinstance(size, float) else size, *arguments, **kept)
+        if neurons_per_core is not None:
+            self.set_max_atoms_per_core(neurons_per_core)
+
+    def set_max_atoms_per_core(self, max_atoms_per_core: Any) -> None:
+        self.neurons_per_core = populations.core_limit(max_atoms_per_core)
 
 
 class Projection(projections.Projection):

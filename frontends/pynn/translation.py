@@ -37,7 +37,8 @@ def translate(steps: int | None, for_chip: bool) -> Network:
         for injection, spec in source.specs():
             cells = selections[injection.population.name][injection.neurons]
             builder.inject(spec, cells, injection.name, injection.span)
-    network = replace(builder.build(), steps=steps)
+    limits = {cells.name: cells.neurons_per_core for cells in state.populations if cells.neurons_per_core}
+    network = replace(builder.build(), steps=steps, neurons_per_core=limits)
     return network if for_chip else _with_nests_resets(network)
 
 

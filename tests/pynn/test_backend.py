@@ -6,6 +6,7 @@ from scipy.integrate import solve_ivp
 
 import axonc
 from axonc.compiler.ir.connectors import Pairs
+from axonc.targets import TARGETS
 
 
 def trace(cells, name="v"):
@@ -189,13 +190,15 @@ def test_a_cell_with_a_morphology_is_refused_by_name(sim):
     assert refusal.value.span.text.strip() == "sim.MultiCompartmentNeuron()"
 
 
-@pytest.mark.parametrize("target", ["spinnaker", "loihi"])
+@pytest.mark.parametrize(
+    "target", ["spinnaker", *(pytest.param(name, marks=pytest.mark.slow) for name in TARGETS if name != "spinnaker")]
+)
 def test_a_target_runs_the_same_script(sim, target):
     def spikes(**settings):
         sim.setup(timestep=1.0, **settings)
         source = sim.Population(1, sim.SpikeSourceArray(spike_times=[10.0, 60.0]))
         cells = sim.Population(2, sim.IF_curr_exp(tau_refrac=20.0))
-        sim.Projection(source, cells, sim.AllToAllConnector(), sim.StaticSynapse(weight=7.0, delay=2.0))
+        sim.Projection(source, cells, sim.AllToAllConnector(), sim.StaticSynapse(weight=7.0, delay=1.0))
         cells.record(["spikes", "v"])
         sim.run(40)
         sim.run(40)

@@ -1,7 +1,9 @@
 """Scripts as models."""
 
+import json
 import sys
 
+import numpy as np
 import pytest
 
 import axonc
@@ -94,6 +96,55 @@ run(300)"""
     assert learning.plasticity.params["a_plus"] == pytest.approx(0.02e-9)
     assert inhibiting.synapses().weight == pytest.approx(-0.5e-9)
     assert axonc.validate(axonc.compile(network, "spinnaker")).exact
+
+
+@pytest.mark.parametrize(
+    ("lines", "cores"),
+    [
+        ("Population(100, IF_curr_exp())", 1),
+        ("set_number_of_neurons_per_core(IF_curr_exp, 50 / 2); Population(100, IF_curr_exp())", 4),
+        ("set_number_of_neurons_per_core(IF_cond_exp, 25); Population(100, IF_curr_exp())", 1),
+        ("Population(100, IF_curr_exp()); set_number_of_neurons_per_core(IF_curr_exp, 25)", 1),
+        ("Population(100, IF_curr_exp()).set_max_atoms_per_core((4, 5))", 5),
+        ("Population(100, IF_curr_exp(), neurons_per_core=50); Population(100, IF_curr_exp())", 3),
+    ],
+)
+def test_a_script_limits_the_neurons_of_a_core(tmp_path, unoptimised_c, lines, cores):
+    network = axonc.load(script(tmp_path, f"from pyNN.spiNNaker import *\nsetup(1.0)\n{lines}\nrun(10)"))
+    assert axonc.check(network, "spinnaker")["cores"] == cores
+
+
+def test_the_triplet_rule_follows_its_paper_and_is_the_vendors(tmp_path, unoptimised_c):
+    text = """from pyNN.spiNNaker import *
+setup(1.0)
+source = Population(1, SpikeSourceArray(spike_times=[10, 40, 55]))
+teacher = Population(1, SpikeSourceArray(spike_times=[15, 30, 60]))
+cell = Population(1, IF_curr_exp(tau_syn_E=0.5, tau_refrac=5.0), label="cell")
+cell.record("spikes")
+timing = extra_models.PfisterSpikeTriplet(A_plus=0.02, A_minus=0.03)
+dependence = extra_models.WeightDependenceAdditiveTriplet(0, 1, A3_plus=0.05, A3_minus=0.01)
+Projection(source, cell, OneToOneConnector(), STDPMechanism(timing, dependence, weight=0.5), label="learns")
+Projection(teacher, cell, OneToOneConnector(), StaticSynapse(weight=50.0))
+run(100)"""
+    network = axonc.load(script(tmp_path, text), record=["learns.weight"])
+    recording = axonc.run(network, engine="reference")
+    arrivals = np.array([10, 40, 55])  # as steps
+    spikes = recording["cell.spikes"][:, 1]
+    assert len(spikes) == 3
+
+    def trace(events, step, tau):
+        return np.exp(-(step - events[events < step]) / tau).sum()
+
+    gained = sum(trace(arrivals, step, 16.8) * (0.02 + 0.05 * trace(spikes, step, 125)) for step in spikes)
+    lost = sum(trace(spikes, step, 33.7) * (0.03 + 0.01 * trace(arrivals, step, 101)) for step in arrivals)
+    assert recording["learns.weight"].item() == pytest.approx((0.5 + gained - lost) * 1e-9, rel=1e-6, abs=0)
+    assert axonc.check(network, "spinnaker")["loadable"]
+
+
+@pytest.mark.slow
+def test_a_script_is_validated_on_every_chip(tmp_path):
+    result = cli.axonc("validate", script(tmp_path, IMPORTS[0] + BODY), "--target", "all", "--json")
+    assert [verdict["exact"] for verdict in json.loads(result.out)["targets"]] == [True] * 6
 
 
 def test_an_error_exits_plainly_although_pynn_has_started_mpi(tmp_path):

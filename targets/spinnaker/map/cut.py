@@ -72,9 +72,11 @@ class Cutter:
 
     def by_memory(self, most: int) -> Cut:
         """At most this many neurons a core, however long a step takes. Queues shrink before a network is refused."""
+        asked = [self.network.neurons_per_core.get(population.name, most) for population in self.network.populations]
+        largest = np.minimum(np.minimum(most, asked), self.sizes)
         while True:
             try:
-                return self._fitting(np.minimum(most, self.sizes), most, math.inf)
+                return self._fitting(largest, most, math.inf)
             except DoesNotFit:
                 if self.loads.longest_queue == self.profile.queue_packets or not self.loads.firing.rates.any():
                     raise
