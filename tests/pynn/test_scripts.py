@@ -144,7 +144,7 @@ run(100)"""
 @pytest.mark.slow
 def test_a_script_is_validated_on_every_chip(tmp_path):
     result = cli.axonc("validate", script(tmp_path, IMPORTS[0] + BODY), "--target", "all", "--json")
-    assert [verdict["exact"] for verdict in json.loads(result.out)["targets"]] == [True] * 6
+    assert [verdict["exact"] for verdict in json.loads(result.out)["targets"].values()] == [True] * 6
 
 
 def test_an_error_exits_plainly_although_pynn_has_started_mpi(tmp_path):
