@@ -47,7 +47,7 @@ class OverflowWatch:
         self._interface = interface
         self._numbered = numbered
         self._lock = threading.Lock()
-        self._counts: dict[tuple[int, str], int] = {}  # by trial and population
+        self._counts: dict[tuple[int, str], int] = {}  # by trial, and by population or projection
         self._found: dict[int, Overflow] = {}  # the first of each trial
 
     @property
@@ -56,7 +56,7 @@ class OverflowWatch:
 
     @property
     def counts(self) -> dict[str, int]:
-        """For each population that overflowed, the steps in which it did, added over its neurons and all trials."""
+        """How often each population or projection overflowed, added over its neurons or synapses and all trials."""
         totals: Counter[str] = Counter()
         for (_, name), count in self._counts.items():
             totals[name] += count
@@ -70,13 +70,13 @@ class OverflowWatch:
     def look(self, session: Session, trial: int, since: int, inputs: Mapping[str, Array]) -> Overflow | None:
         """The trial's first unforeseen overflow so far. The session has just advanced from step `since` on `inputs`."""
         found = [self._too_many_spikes(name, fed, trial, since) for name, fed in inputs.items()]
-        for name in self._numbered:
-            if name in self._interface.neurons:
-                count = int(session.read(name, OVERFLOWS).sum())
-                self._counts[trial, name] = count
-                if not count:
-                    continue
-            found.append(self._first_in(session, name, trial, since))
+        for name, unforeseen in self._numbered.items():
+            is_population = name in self._interface.neurons
+            if is_population or self._view(name).limits.foreseen:
+                self._counts[trial, name] = int(session.read(name, OVERFLOWS).sum())
+            # A population counts its unforeseen overflows too, and a projection does not.
+            if unforeseen and (not is_population or self._counts[trial, name]):
+                found.append(self._first_in(session, name, trial, since))
         earliest = min(filter(None, found), default=None)
         with self._lock:
             if earliest:

@@ -22,7 +22,7 @@ from axonc.compiler.ir.types import BOOL, I32, Array
 from axonc.compiler.lowered import Lowered, View
 from axonc.compiler.transforms.rule_kernel import expressions, map_expressions
 
-OVERFLOWS = "$overflows"  # a state of each neuron: the steps in which it overflowed
+OVERFLOWS = "$overflows"  # of each neuron, or each synapse that is expected to overflow: how often it did
 # A state of each neuron or synapse. It is 0 until an unforeseen overflow. Then its low bits have the number of the
 # limit, from 1, and the others have the step, as far as they hold it.
 FIRST_OVERFLOW = "$first_overflow"
@@ -59,7 +59,8 @@ def with_counters(network: Network, foreseen: Foreseen | None) -> tuple[Network,
         plasticity = projection.plasticity
         assert plasticity
         if limits_in(expressions(plasticity.rule)):
-            rule, numbered[name] = _counting_rule(plasticity.rule, (foreseen or {}).get(name, ()))
+            expected = limits_in(expressions(plasticity.rule)) if foreseen is None else foreseen.get(name, ())
+            rule, numbered[name] = _counting_rule(plasticity.rule, expected)
             learning[name] = replace(projection, plasticity=replace(plasticity, rule=rule))
     projections = tuple(learning.get(projection.name, projection) for projection in network.projections)
     return replace(network, populations=tuple(populations), projections=projections), numbered
@@ -139,19 +140,28 @@ def _results(model: Model) -> list[Expr]:
 
 
 def _counting_rule(rule: Rule, expected: Collection[str]) -> tuple[Rule, _Names]:
-    """Each synapse keeps the first unforeseen overflow of any handler that runs on it, in whichever scope."""
+    """Each synapse counts the expected overflows of the handlers that run on it, and keeps the first other one.
+
+    So an overflow of a neuron's trace counts once for each synapse that shares the trace.
+    """
     names = [name for name in reversed(limits_in(expressions(rule))) if name not in expected]
 
     def counting(assignments: Assignments, also: Iterable[Expr] = ()) -> Assignments:
-        overflowed = {name: met for name, met in _overflows([*assignments.values(), *also]).items() if name in names}
-        if not overflowed:
-            return assignments
-        return {**assignments, FIRST_OVERFLOW: _first_overflow(_limit_number(overflowed, names))}
+        overflowed = _overflows([*assignments.values(), *also])
+        unforeseen = {name: met for name, met in overflowed.items() if name in names}
+        foreseen = [met.to(I32) for name, met in overflowed.items() if name in expected]
+        counted = dict(assignments)
+        if unforeseen:
+            counted[FIRST_OVERFLOW] = _first_overflow(_limit_number(unforeseen, names))
+        if foreseen:
+            counted[OVERFLOWS] = var(OVERFLOWS, I32) + reduce(or_, foreseen)
+        return counted
 
     periodic = [replace(update, assign=counting(update.assign, update.sums.values())) for update in rule.periodic]
+    counters = (FIRST_OVERFLOW, OVERFLOWS) if expected else (FIRST_OVERFLOW,)
     rule = replace(
         rule,
-        states={**rule.states, FIRST_OVERFLOW: State(type=I32)},
+        states={**rule.states, **dict.fromkeys(counters, State(type=I32))},
         on_pre=counting(rule.on_pre, [rule.amount]),
         on_post=counting(rule.on_post),
         on_reward=counting(rule.on_reward),

@@ -127,6 +127,22 @@ def test_a_saturation_that_the_build_lists_is_counted_and_stops_nothing(target):
     assert 0 < axonc.run(build).cost.figures["overflows"] < 3000
 
 
+def test_a_full_trace_of_loihi_is_counted():
+    network = axonc.loads("""
+        duration = 100 steps
+        population x[1] = input()
+        population c[3] = lif()
+        connect x -> c : all(), weight = 1 pA, rule = stdp()
+    """)
+    sparse = np.zeros((100, 1), int)
+    sparse[10] = 1
+    build = axonc.compile(network, "loihi", inputs={"x": sparse})
+    assert any("it is full at" in change for change in build.changes)
+    assert axonc.run(build, inputs={"x": sparse}).cost.figures["overflows"] == 0
+    overflows = axonc.run(build, inputs={"x": np.ones((100, 1), int)}).cost.figures["overflows"]
+    assert 3 * 50 < overflows < 3 * 100
+
+
 @pytest.mark.parametrize(("target", "overflow"), [("loihi", "loihi1"), ("loihi2", "loihi1"), ("loihi2", "lava")])
 def test_the_wraps_of_loihi_lif_are_its_own(target, overflow):
     network = axonc.loads(f"""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler.ir.expr import Expr, clip, const, maximum, minimum, select, substitute, var
+from axonc.compiler.ir.limits import marked
 from axonc.compiler.ir.model import STEP, Variable
 from axonc.compiler.ir.network import ONE_STEP, POST, PRE, Neurons, Plasticity
 from axonc.compiler.ir.rule import DELAY, EVENT_SCOPES, KEY_PARAMS, WEIGHT, Periodic, Rule, State, rule_bits
@@ -35,6 +36,7 @@ from axonc.targets.loihi.hardware import GRAIN, MANTISSA_BITS, WEIGHT_MAX
 
 TAG = "tag"
 FRACTION_BITS = 7
+FULL_TRACE = "trace"  # the limit under which the saturations of all traces are counted
 _ACCUMULATOR_BITS = 16
 # The traces of a compartment serve all its rules, so they draw from a stream of the population's.
 STREAM_KEYS = (*KEY_PARAMS, *(f"{name}.post" for name in KEY_PARAMS))
@@ -180,7 +182,8 @@ def _chip_rule(shapes: tuple[ProductShape, ...], fields: tuple[str, ...], mixed:
 
 def _after_spike(trace: Operand, spike: Operand) -> Expr:
     impulse = _read(f"{trace.label}.impulse") * (1 - _value(spike))  # an epoch keeps only its first spike
-    return minimum(_read(trace.label) + impulse, TRACE_MAX)
+    raised = _read(trace.label) + impulse
+    return marked(minimum(raised, TRACE_MAX), raised > TRACE_MAX, FULL_TRACE)
 
 
 def _decayed(trace: Operand, scope: str) -> Expr:

@@ -21,8 +21,8 @@ from axonc.compiler.ir.random import stream_key
 from axonc.compiler.ir.rule import DELAY, SECONDS_OF_DELAY, WEIGHT
 from axonc.compiler.ir.timegrid import nearest_steps
 from axonc.compiler.ir.types import F64, I32, Array, Type
-from axonc.compiler.lowered import Calibration, Change, View
-from axonc.targets.loihi.format.learning_engine import TAG, ChipRule
+from axonc.compiler.lowered import Calibration, Change, Limits, View
+from axonc.targets.loihi.format.learning_engine import FULL_TRACE, TAG, ChipRule
 from axonc.targets.loihi.format.learning_tables import TAG_BITS, Operand
 from axonc.targets.loihi.format.neuron import port
 from axonc.targets.loihi.hardware import LONGEST_DELAY, MANTISSA_BITS, Hardware
@@ -137,7 +137,8 @@ class Learner:
         weight = format.spread(projection.weight)
         delay = projection.delay + inlet.lag
         lowered = replace(projection, weight=weight, delay=delay, port=inlet.port, plasticity=plasticity)
-        return lowered, View(synapses=readouts, settings=self._settings(formulas))
+        limits = Limits(foreseen=(FULL_TRACE,))  # the changes say how many spikes fill each trace
+        return lowered, View(synapses=readouts, settings=self._settings(formulas), limits=limits)
 
     def _settings(self, formulas: dict[str, Expr]) -> dict[str, Expr]:
         """The fields that follow a parameter which a closed loop may change."""
