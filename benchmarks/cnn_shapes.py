@@ -20,7 +20,8 @@ import numpy as np
 import axonc
 
 PEER = Path(__file__).resolve().with_name("cnn_spikingjelly.py")
-NETWORKS = ("dvs", "vgg", "quiet", "busy", "strided", "pointwise", "depthwise", "audio", "mlp")
+NETWORKS = ("dvs", "vgg", "quiet", "busy", "strided", "pointwise", "depthwise", "audio")
+NETWORKS += ("mlp", "signals", "many", "recurrent")
 TURNS = 3
 
 
@@ -51,8 +52,8 @@ def compare(name: str, peer_python: str, folder: Path) -> str:
             theirs.append(float(peer.stdout.readline()))
             ours.append(timed(network, frames)[0])
 
-    spikes = sum(map(len, recording.spikes.values()))
-    updates = sum(recording.counts[layer].size for layer in recording.spikes) * recording.steps
+    spikes = sum(recording.spike_totals.values())
+    updates = sum(network[layer].size for layer in recording.spikes) * recording.steps * recording.trials
     times = f"{min(theirs):.3f} s | {min(ours):.3f} s | {first:.3f} s"
     return f"| `{name}` | {spikes / updates:.1%} | {times} | {min(theirs) / min(ours):.1f}x |"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import nir
 import numpy as np
 import torch
-from spikingjelly.activation_based import functional, layer, neuron
+from spikingjelly.activation_based import base, functional, layer, neuron
 from spikingjelly.activation_based.nir_exchange import export_to_nir
 
 USUAL_DRIVE = 1.1  # the standard deviation at which a few percent of the neurons fire in a step
@@ -28,6 +28,27 @@ def conv(inputs, outputs, window=3, stride=1, groups=1, kind=layer.Conv2d):
 
 def dense(inputs, outputs):
     return [layer.Linear(inputs, outputs, bias=False), neuron.LIFNode()]
+
+
+class Recurrent(base.MemoryModule):
+    """Neurons that also get their own spikes of the step before."""
+
+    def __init__(self, size):
+        super().__init__()
+        self.feedback = torch.nn.Linear(size, size, bias=False)
+        self.cells = neuron.LIFNode()
+        self.register_memory("spikes", None)
+
+    def single_step_forward(self, current):
+        if self.spikes is not None:
+            current = current + self.feedback(self.spikes)
+        self.spikes = self.cells.single_step_forward(current)
+        return self.spikes
+
+    def forward(self, currents):
+        if self.step_mode == "s":
+            return self.single_step_forward(currents)
+        return torch.stack([self.single_step_forward(current) for current in currents])
 
 
 def pooled(*layers):
@@ -67,6 +88,13 @@ def design(name):
             return [conv(inputs, 128, 7, kind=layer.Conv1d) for inputs in (40, 128, 128)], events(16, 16, 40, 250)
         case "mlp":
             return [dense(784, 512), dense(512, 512), dense(512, 10)], images(16, 128, 784)
+        case "signals":
+            return [dense(256, 256), dense(256, 256), dense(256, 10)], torch.randn(32, 256, 256)
+        case "many":
+            return [dense(784, 128), dense(128, 10)], events(25, 4000, 784)
+        case "recurrent":
+            hidden = [layer.Linear(700, 256, bias=False), Recurrent(256)]
+            return [hidden, dense(256, 20)], events(50, 2000, 700)
     sys.exit(f"there is no network '{name}'")
 
 
@@ -86,12 +114,18 @@ def seconds(network, frames, mode, memory_format):
 
 
 def exported(network, frame):
-    """The exporter refuses groups, which NIR has. So it gets an ungrouped twin, and the real kernels are put back."""
+    """The exporter refuses groups, which NIR has. So it gets a twin without them or loops, and both are put back."""
     twin = copy.deepcopy(network)
     grouped = {f"_{number}": module for number, module in enumerate(network) if getattr(module, "groups", 1) > 1}
     for name, module in grouped.items():
         twin[int(name[1:])] = conv(module.in_channels, module.out_channels, module.kernel_size[0])[0]
+    loops = {f"_{number}": module for number, module in enumerate(network) if isinstance(module, Recurrent)}
+    for name, module in loops.items():
+        twin[int(name[1:])] = module.cells
     graph = export_to_nir(twin, frame)
+    for name, module in loops.items():
+        graph.nodes["feedback"] = nir.Linear(module.feedback.weight.numpy())
+        graph.edges += [(name, "feedback"), ("feedback", name)]
     for name, module in grouped.items():
         graph.nodes[name].weight = module.weight.numpy()
         graph.nodes[name].groups = module.groups
@@ -113,7 +147,7 @@ def main(name, folder):
             signal = signal * gain
     functional.reset_net(network)
     nir.write(Path(folder, "network.nir"), exported(network, frames[0, :1]))
-    np.save(Path(folder, "frames.npy"), frames.transpose(0, 1).numpy())
+    np.save(Path(folder, "frames.npy"), frames.transpose(0, 1).contiguous().numpy())
 
     has_images = frames.ndim == 5
     formats = (torch.contiguous_format, torch.channels_last) if has_images else (torch.contiguous_format,)

@@ -19,6 +19,7 @@ from axonc.runtime.inputs.stored import StoredTrials
 
 MAX_STEPS = 2**31 - 1  # steps are int32
 _MAX_COUNT = 2**31 - 1  # and so are the spikes of a neuron in one step
+_CHECKED_VALUES = 1 << 16  # of an input, at a time
 
 Fed: TypeAlias = Array | StoredTrials  # [trial, step, neuron]
 
@@ -64,12 +65,24 @@ class Stimulus:
         windows = {}
         for name, fed in self.inputs.items():
             dtype = np.float64 if fed.dtype.kind == "f" else np.int32
-            own = fed.rows(trial, start, stop) if isinstance(fed, StoredTrials) else fed[trial, start:stop]
-            rows = own.astype(dtype)
+            rows = _rows(fed, trial, start, stop).astype(dtype)
             silent_steps = stop - start - len(rows)
             if silent_steps:
                 rows = np.pad(rows, ((0, silent_steps), (0, 0)))
             windows[name] = rows
+        return windows
+
+    def windows(self, trials: range, start: int, stop: int) -> dict[str, Array]:
+        """The inputs of some steps of several trials, as [trial, step, neuron] in their own types."""
+        windows = {}
+        for name, fed in self.inputs.items():
+            if not isinstance(fed, StoredTrials) and stop <= fed.shape[1]:
+                windows[name] = fed[trials.start : trials.stop, start:stop]
+                continue
+            windows[name] = np.zeros((len(trials), stop - start, fed.shape[2]), fed.dtype)
+            for trial, window in zip(trials, windows[name], strict=True):
+                rows = _rows(fed, trial, start, stop)
+                window[: len(rows)] = rows
         return windows
 
     def lowered(self, interface: Interface) -> "Stimulus":
@@ -84,6 +97,11 @@ class Stimulus:
                 lag = interface.views.get(name, View()).lag
                 model_steps[name] = range(lag, lag + self.steps)
         return Stimulus(self.steps + interface.lag, self.trials, inputs, model_steps)
+
+
+def _rows(fed: Fed, trial: int, start: int, stop: int) -> Array:
+    """[step, neuron], up to the trial's own end."""
+    return fed.rows(trial, start, stop) if isinstance(fed, StoredTrials) else fed[trial, start:stop]
 
 
 def plan_stimulus(
@@ -158,8 +176,12 @@ def checked_input(name: str, values: ArrayLike, interface: Interface) -> Array:
 
 def _checked_numbers(array: Array, where: str, takes_values: bool) -> Array:
     """Counts as integers, and any other values as floats."""
+    array = np.atleast_1d(array)
     if array.dtype.kind not in "buif" or not array.size:
         raise InputError(f"{where} must hold numbers of spikes, but it is {array.size} x {array.dtype}")
+    small_counts = _as_bytes(array) if array.itemsize > 1 else None
+    if small_counts is not None:
+        return small_counts
     if _holds_counts(array):
         return array.astype(np.min_scalar_type(int(array.max()))) if array.dtype.kind == "f" else array
     if not takes_values:
@@ -200,8 +222,25 @@ def _steps_of_input(name: str, array: Array, shape: tuple[int, ...]) -> int:
     )
 
 
+def _blocks(array: Array) -> list[slice]:
+    """Parts of the first axis that stay in the cache while they are looked at several times."""
+    stride = max(1, _CHECKED_VALUES * len(array) // array.size)
+    return [slice(start, start + stride) for start in range(0, len(array), stride)]
+
+
+def _as_bytes(array: Array) -> Array | None:
+    """The same numbers as bytes, if all are whole and from 0 to 255, as most counts are."""
+    small = np.empty(array.shape, np.uint8)
+    with np.errstate(invalid="ignore"):
+        for block in _blocks(array):
+            small[block] = array[block]
+            if not (small[block] == array[block]).all():
+                return None
+    return small
+
+
 def _holds_counts(array: Array) -> bool:
-    if array.dtype.kind == "f" and not (array == np.floor(array)).all():
+    if array.dtype.kind == "f" and any((array[block] != np.floor(array[block])).any() for block in _blocks(array)):
         return False
     if array.dtype.kind in "if" and array.min() < 0:
         return False

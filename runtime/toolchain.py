@@ -102,5 +102,5 @@ def build(files: Mapping[str, str | bytes], arguments: Sequence[str], command: S
     return output
 
 
-def shared_library(source: str) -> Path:
-    return build({"network.c": source}, [*native_flags(), "-shared", "-fPIC", "network.c", "-lm"])
+def shared_library(source: str, flags: Sequence[str] = ()) -> Path:
+    return build({"network.c": source}, [*native_flags(), *flags, "-shared", "-fPIC", "network.c", "-lm"])

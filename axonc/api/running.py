@@ -21,6 +21,7 @@ from axonc.runtime.engines.native.slices import available_threads
 from axonc.runtime.engines.ranks import ALONE, Ranks
 from axonc.runtime.engines.start import plan_threads, start_engine
 from axonc.runtime.recording.as_written import restore
+from axonc.runtime.recording.batches import record_batches
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.recording.synapses import recorded_arrays, recorded_finals, recorded_histories, sampled_arrays
 from axonc.runtime.recording.trials import Watch, record
@@ -140,7 +141,12 @@ def run_network(
         probes, network.by_name, recorded_finals(interface), histories=recorded_histories(interface), check=check
     )
     per_trial, at_once = plan_threads(network, stimulus.trials, threads)
-    with start_engine(engine, with_fault_states(network), lower_probes(probes, {}), per_trial, ranks) as session:
+    watched = with_fault_states(network)
+    if engine == "native" and ranks.size == 1 and stimulus.inputs:
+        recording = record_batches(watched, probes, stimulus, at_once)
+        if recording is not None:
+            return replace(recording, units=interface.units)
+    with start_engine(engine, watched, lower_probes(probes, {}), per_trial, ranks) as session:
         recording = record(session, watch, stimulus, network.dt, at_once=at_once)
     learned = recorded_arrays(interface, recording.finals, stimulus.trials)
     learned |= sampled_arrays(interface, recording, stimulus.steps)

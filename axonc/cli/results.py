@@ -16,7 +16,7 @@ def run_dict(recording: Recording, reading: Sequence[str], accuracy: Accuracy | 
     result: dict[str, Any] = {
         "steps": recording.steps,
         "trials": recording.trials,
-        "spikes": {name: len(rows) for name, rows in recording.spikes.items()},
+        "spikes": recording.spike_totals,
         "run_seconds": recording.run_seconds,
         **recording.figures,
         "reading": reading,

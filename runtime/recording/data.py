@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from axonc.compiler.diagnostics import suggest
 from axonc.compiler.ir.network import SPIKES, Probe
 from axonc.compiler.ir.types import Array
+from axonc.runtime.recording.deferred import Deferred
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +26,7 @@ class RecordedData(Mapping[str, Array]):
     units: Mapping[str, str] = field(default_factory=dict)  # of each trace
     # [trial, sample, synapse] by projection and state, as a session has them.
     histories: Mapping[tuple[str, str], Array] = field(default_factory=dict)
+    known_totals: Mapping[str, int] = field(default_factory=dict)  # of spikes whose rows are made only when read
 
     def __getitem__(self, key: str) -> Array:
         if key not in self.arrays:
@@ -40,10 +43,19 @@ class RecordedData(Mapping[str, Array]):
         return len(self.arrays)
 
     @property
-    def spikes(self) -> dict[str, Array]:
+    def spikes(self) -> Mapping[str, Array]:
         """The spike rows of each recorded population."""
         suffix = f".{SPIKES}"
-        return {key.removesuffix(suffix): rows for key, rows in self.arrays.items() if key.endswith(suffix)}
+        keys = {key.removesuffix(suffix): key for key in self.arrays if key.endswith(suffix)}
+        if isinstance(self.arrays, Deferred):
+            return Deferred({name: partial(self.arrays.__getitem__, key) for name, key in keys.items()})
+        return {name: self.arrays[key] for name, key in keys.items()}
+
+    @property
+    def spike_totals(self) -> dict[str, int]:
+        """How many rows each of `spikes` has."""
+        known = self.known_totals
+        return {name: known[name] if name in known else len(self.spikes[name]) for name in self.spikes}
 
     @property
     def traces(self) -> dict[str, Array]:

@@ -11,11 +11,13 @@ the cache. Every spike that the band sees adds its rows there, and the sums are 
 order of their neurons, so each sum has the reference interpreter's order.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from axonc.compiler.ir.connectors import Connector
 from axonc.compiler.ir.convolution import Convolution, Reach, shared_kernel
 from axonc.compiler.ir.network import Network, Projection
 from axonc.compiler.ir.types import Array
@@ -36,7 +38,7 @@ class PackedKernel:
     weights: Array  # [group, block of output channels, input channel, tap, lane]
     readers: Array  # see `structs.WINDOW`
     reached: Array
-    bands: Array
+    reach: Reach
     fan: int  # output channels in a group
     places: int  # in an output channel
 
@@ -61,7 +63,7 @@ class PackedKernel:
         if self.lanes > 1:
             channels = len(self.weights) * depth
             sources = channels * len(self.readers)
-            window["bands"] = self.bands
+            window["bands"] = seen_by_bands(self.reach, self.places, band_of(self.lanes))
             window["arrivals"] = aligned((sources + 1, _ARRIVAL_WORDS), np.int32)
             window["factors"] = aligned(sources, np.float64)  # the widest kind of cell
             window["ranges"] = aligned((channels, 2), np.int32)
@@ -69,8 +71,8 @@ class PackedKernel:
         return window
 
 
-# Packing a large kernel takes as long as a short run, so each convolution keeps its latest, beside its recipe.
-_packed: WeakKeyDictionary[Convolution, tuple[object, PackedKernel]] = WeakKeyDictionary()
+# Packing a large kernel takes as long as a short run, so each connector keeps its latest, beside its recipe.
+_packed: WeakKeyDictionary[Connector, tuple[object, PackedKernel]] = WeakKeyDictionary()
 
 
 def packed_kernel(projection: Projection, network: Network) -> PackedKernel | None:
@@ -80,14 +82,24 @@ def packed_kernel(projection: Projection, network: Network) -> PackedKernel | No
     target, channel = network.channels_of(projection)[0]
     takes_maximum = channel in network[target].model.maximum_channels
     lanes = 1 if takes_maximum else _lanes(geometry.out_shape[0] // geometry.groups)
-    recipe = projection.weight, projection.post.indices, lanes
-    last_recipe, packed = _packed.get(geometry, (None, None))
+    return cached_packing(projection, geometry, lanes, lambda own, _: shared_kernel(own))
+
+
+def cached_packing(
+    projection: Projection,
+    geometry: Convolution,
+    lanes: int,
+    kernel_of: Callable[[Projection, Convolution], Array | None],
+) -> PackedKernel | None:
+    """`kernel_of` gives the weights with which the projection is this convolution, or None if it is not."""
+    recipe = projection.weight, projection.pre.indices, projection.post.indices, geometry.out_shape, lanes
+    last_recipe, packed = _packed.get(projection.connector, (None, None))
     if recipe != last_recipe:
-        kernel = shared_kernel(projection)
+        kernel = kernel_of(projection, geometry)
         if kernel is None:
             return None
         packed = _pack(geometry, kernel, lanes)
-        _packed[geometry] = recipe, packed
+        _packed[projection.connector] = recipe, packed
     return packed
 
 
@@ -120,17 +132,16 @@ def _pack(geometry: Convolution, kernel: Array, lanes: int) -> PackedKernel:
     reach = geometry.reach()
     readers = np.column_stack([reach.first[reach.pattern], reach.first[reach.pattern + 1], reach.origin])
     reached = np.column_stack([stored_tap[reach.tap], reach.offset])
-    bands = _seen_by_bands(reach, geometry.places, band_of(lanes))
-    readers, reached, bands = (table.astype(np.int32) for table in (readers, reached, bands))
-    return PackedKernel(weights, readers, reached, bands, fan, geometry.places)
+    return PackedKernel(weights, readers.astype(np.int32), reached.astype(np.int32), reach, fan, geometry.places)
 
 
-def _seen_by_bands(reach: Reach, places: int, band: int) -> Array:
+def seen_by_bands(reach: Reach, places: int, band: int) -> Array:
     """[band, 2]: a range of input places that includes all that the band sees. Both of its ends only rise."""
     highest_so_far = np.maximum.accumulate(reach.origin) + reach.offset.max(initial=0)
     lowest_to_come = np.minimum.accumulate(reach.origin[::-1])[::-1] + reach.offset.min(initial=0)
     firsts = np.arange(0, places, band)
-    return np.column_stack([highest_so_far.searchsorted(firsts), lowest_to_come.searchsorted(firsts + band)])
+    ends = [highest_so_far.searchsorted(firsts), lowest_to_come.searchsorted(firsts + band)]
+    return np.column_stack(ends).astype(np.int32)
 
 
 def _distinct_taps(filters: Array) -> tuple[Array, Array]:
