@@ -83,6 +83,8 @@ def side_by_side(peers: Path, pythons: dict[str, str], data: Path | None) -> Ite
     for script in ("spinnaker_mapping.py", "spinnaker_compile.py") if "spynnaker" in pythons else ():
         yield [script, "--peers", peers, "--peer-python", pythons["spynnaker"]]
     if "torch" in pythons:
+        yield ["cnn_shapes.py", "--peer-python", pythons["torch"]]
+    if "torch" in pythons and data:
         yield ["cnn.py", "--data", data, "--peer-python", pythons["torch"]]
 
 
@@ -92,15 +94,13 @@ def main() -> None:
     parser.add_argument("--families", nargs="*", choices=unseen.TARGETS, default=list(unseen.TARGETS))
     parser.add_argument("--targets", nargs="*", choices=unseen.ALL_TARGETS, default=unseen.ALL_TARGETS)
     parser.add_argument("--peers", type=Path, help="the folder of the peer scripts")
-    parser.add_argument("--data", type=Path, help="for --torch: the folder that benchmarks/cnn.py reads")
+    parser.add_argument("--data", type=Path, help="with --torch: the folder that benchmarks/cnn.py reads")
     for name in PEERS:
         parser.add_argument(f"--{name}", dest=name, metavar="PYTHON", help=f"an interpreter that has {name}")
     args = parser.parse_args()
     pythons = {name: python for name in PEERS if (python := getattr(args, name))}
     if pythons.keys() - {"torch"} and not args.peers:
         parser.error("the peers need --peers")
-    if "torch" in pythons and not args.data:
-        parser.error("--torch needs --data")
 
     faults = features(args.seed, args.families, args.targets)
     for script, *arguments in side_by_side(args.peers, pythons, args.data):
