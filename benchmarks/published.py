@@ -12,6 +12,7 @@ import importlib
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ def step_for_step(options: argparse.Namespace, name: str) -> list[str]:
     noisy = [population for population in cells if "noise" in population.model.states]
     probes = [f"{source.name}.spikes" for source in sources]
     probes += [f"{population.name}.v" for population in cells] + [f"{population.name}.noise" for population in noisy]
-    ours = axonc.run(axonc.load(path, record=probes), REPLAYED_STEPS, threads=1)
+    ours = axonc.run(with_classic_rk4(axonc.load(path, record=probes)), REPLAYED_STEPS, threads=1)
 
     given = drawn(network, REPLAYED_STEPS)
     for source in sources:
@@ -85,6 +86,17 @@ def step_for_step(options: argparse.Namespace, name: str) -> list[str]:
     weights = [abs(ours[key] - theirs[key]).max() / abs(ours[key]).max() for key in theirs if is_weight(key, ours)]
     weight = f"{max(weights):.0e}" if weights and alike == REPLAYED_STEPS else ""
     return [f"{alike:,}", f"{spikes:,}", f"{voltage:.0e} mV", weight]
+
+
+def with_classic_rk4(network: axonc.Network) -> axonc.Network:
+    """Brian2 has no `stable_rk4`, and two different methods soon put some spike on different steps."""
+    populations = []
+    for population in network.populations:
+        model = population.model
+        if model.dynamics and model.dynamics.method == "stable_rk4":
+            model = replace(model, dynamics=replace(model.dynamics, method="rk4"))
+        populations.append(replace(population, model=model))
+    return replace(network, populations=tuple(populations))
 
 
 def steps_alike(ours: axonc.Recording, theirs: dict, key: str) -> int:

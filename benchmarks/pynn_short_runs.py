@@ -1,4 +1,4 @@
-"""A PyNN script of 1,000 runs of 1 ms, with a `set` before each. It prints their CPU time.
+"""A PyNN script of many runs of 1 ms, with a `set` before each. It prints the CPU time of 1,000.
 
 python -m axonc.pynn benchmarks/pynn_short_runs.py rate
 """
@@ -9,6 +9,7 @@ import time
 from pyNN.utility import get_simulator
 
 RUNS = 1000
+RUNS_WITH_WEIGHTS = 20  # NEST would take minutes for all, so its time and ours are scaled up from these
 
 sim, options = get_simulator(("change", "parameter, rate, current, spike_times or weight"))
 sim.setup(timestep=0.1, min_delay=0.1, spike_precision="on_grid", threads=1)
@@ -28,10 +29,14 @@ change = {
     "weight": lambda level: feed.set(weight=level),
 }[options.change]
 
+runs = RUNS_WITH_WEIGHTS if options.change == "weight" else RUNS
+sim.run(1.0)
+change(0.2)
 sim.run(1.0)
 started = time.process_time()
-for number in range(RUNS):
-    change(0.25 + number / RUNS / 2)
+for number in range(runs):
+    change(0.25 + number / runs / 2)
     sim.run(1.0)
-print(json.dumps({"seconds": time.process_time() - started, "spikes": cells.mean_spike_count()}))
+seconds = (time.process_time() - started) * RUNS / runs
+print(json.dumps({"seconds": seconds, "spikes": cells.mean_spike_count()}))
 sim.end()

@@ -11,7 +11,7 @@ from axonc.targets.upmem.hardware import SIMULATOR_IDS, Profile
 class Options:
     dpus: int | None = field(default=None, metadata={"minimum": 1})  # None lets the compiler choose
     chip: Literal["v1A", "v1B"] = "v1B"
-    tasklets: int = field(default=16, metadata={"minimum": 1, "maximum": 24})
+    tasklets: int = field(default=16, metadata={"minimum": 1, "maximum": 24})  # fewer if WRAM has no room
     exchange: int = field(default=256, metadata={"minimum": 1, "maximum": 1024})  # the most steps in one launch
     multiplies: Literal["tuned", "generic"] = "tuned"  # byte products in line, or calls to the library
     rounding: Literal["nearest", "stochastic"] = "nearest"  # of fixed-point arithmetic

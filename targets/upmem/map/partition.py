@@ -265,7 +265,7 @@ class Partitioner:
     def _learning_by_dpu(self, slices: list[list[Slice]], learners: Array) -> Array:
         learning = np.zeros((len(slices), 3))
         if self.rules:
-            block_sizes = np.clip(learners / self.options.tasklets, 1, LEARNING_NEURONS)
+            block_sizes = np.clip(learners / self.wram.tasklets, 1, LEARNING_NEURONS)
             for dpu, parts in enumerate(slices):
                 for part in parts:
                     learning[dpu] += self._learning(part.population, part.size, block_sizes[dpu])
@@ -297,7 +297,7 @@ class Partitioner:
             overhead = sum(program.fixed_bytes for program in programs) + neuron_bytes
             total += blocks * overhead + part.size * neuron_bytes
             largest_overhead = max(largest_overhead, overhead)
-        return total + self.options.tasklets * largest_overhead
+        return total + self.wram.tasklets * largest_overhead
 
     def _routed_sources(self, window: int) -> Iterator[str]:
         """The populations of which any spikes pass through the host."""

@@ -99,6 +99,8 @@ class Wram:
         self._smallest_buffer = max((program.block_bytes(2) for program in self.programs), default=0)
         # A DPU counts its own spikes in each recent step. It keeps a power of two of steps.
         self._local_count_bytes = layout.WORD_BYTES * layout.power_of_two_above(options.exchange - 1)
+        while self.tasklets > 1 and self._least_bytes() > profile.wram_bytes:
+            self.tasklets -= 1
         if self.programs:
             self._check_limits()
 
@@ -115,12 +117,14 @@ class Wram:
             what = "bytes in one DMA, for two neurons"
             raise too_large(population, what, self._smallest_buffer, LARGEST_DMA, "use fewer states")
 
-        fewest_cells = max(_FEWEST_CELLS, 4 * self._most_channels)  # at least four neurons
-        need = self.fixed_bytes(resident=False) + self.cell_bytes * fewest_cells
+        need = self._least_bytes()
         if need > profile.wram_bytes:
             population = max(self.programs, key=lambda program: program.table_bytes).populations[0]
-            help = "use smaller tables, or lower -O tasklets"
-            raise too_large(population, "bytes of WRAM", need, profile.wram_bytes, help)
+            raise too_large(population, "bytes of WRAM", need, profile.wram_bytes, "use smaller tables")
+
+    def _least_bytes(self) -> int:
+        fewest_cells = max(_FEWEST_CELLS, 4 * self._most_channels)  # at least four neurons
+        return self.fixed_bytes(resident=False) + self.cell_bytes * fewest_cells
 
     def buffer_bytes(self, resident: bool) -> int:
         return _ROW_BUFFER_BYTES if resident else max(_BLOCK_BUFFER_BYTES, self._smallest_buffer)

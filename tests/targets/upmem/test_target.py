@@ -254,13 +254,19 @@ def test_inputs_trials_and_a_full_inbox(tmp_path):
         ("population a[9] = lif()", {"tasklets": 24}, "a v1B DPU has 16"),
         ("population a[90000] = lif()", {"dpus": 1, "machine": {"mram_bytes": 10**6}}, "bytes of MRAM"),
         ("population a[9] = adex()", {"machine": {"iram_instructions": 1200}}, "instructions of IRAM"),
-        ("population a[9] = lif()", {"machine": {"wram_bytes": 20000}}, "bytes of WRAM"),
+        ("population a[9] = lif()", {"machine": {"wram_bytes": 4000}}, "bytes of WRAM"),
     ],
 )
 def test_what_does_not_fit_is_refused(text, options, message, tmp_path):
     (tmp_path / "machine.json").write_text(json.dumps(options.pop("machine", {})))
     with pytest.raises(DoesNotFit, match=message):
         axonc.check(axonc.loads(text), "upmem", options=options, machine=tmp_path / "machine.json")
+
+
+def test_fewer_tasklets_run_where_wram_has_no_room_for_all(tmp_path):
+    (tmp_path / "machine.json").write_text(json.dumps({"wram_bytes": 20000}))
+    network = axonc.loads("population a[9] = lif(i_offset = 400 pA); duration = 50 ms")
+    assert axonc.validate(axonc.compile(network, "upmem", machine=tmp_path / "machine.json"))
 
 
 def test_a_same_step_edge_is_retimed():
