@@ -254,7 +254,7 @@ def test_inputs_trials_and_a_full_inbox(tmp_path):
         ("population a[9] = lif()", {"tasklets": 24}, "a v1B DPU has 16"),
         ("population a[90000] = lif()", {"dpus": 1, "machine": {"mram_bytes": 10**6}}, "bytes of MRAM"),
         ("population a[9] = adex()", {"machine": {"iram_instructions": 1200}}, "instructions of IRAM"),
-        ("population a[9] = lif()", {"machine": {"wram_bytes": 4000}}, "bytes of WRAM"),
+        ("population a[9] = lif()", {"machine": {"wram_bytes": 2000}}, "bytes of WRAM"),
     ],
 )
 def test_what_does_not_fit_is_refused(text, options, message, tmp_path):
