@@ -1,12 +1,15 @@
 """Fills every table of every core, and the host's tables, from the mapper's decisions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from axonc.compiler.arrays import ranges
+from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
+from axonc.targets.common.synapses import geometry_to_json
 from axonc.targets.loihi.emit.learning import plastic_connections
 from axonc.targets.loihi.emit.neurons import neuron_tables
 from axonc.targets.loihi.emit.rows import Rows, offsets_in_core
@@ -18,6 +21,8 @@ from axonc.targets.loihi.map.cores import NeuronSettings
 from axonc.targets.loihi.map.mapper import MappedNetwork
 from axonc.targets.loihi.map.programmed_neurons import ProgrammedNeurons
 from axonc.targets.loihi.map.search import Partition
+
+LARGE_CONVOLUTION = 1 << 20  # synapses; the emulator lists a smaller one as quickly as it folds it
 
 
 def build_image(mapped: MappedNetwork) -> Image:
@@ -77,8 +82,24 @@ def io_map(neurons: NeuronSettings) -> list[dict[str, Any]]:
         if isinstance(neurons, ProgrammedNeurons):
             entry["states"] = neurons.assembled[number].states
             entry["limits"] = neurons.assembled[number].limits
+        convolutions = list(_large_convolutions(neurons.circuit.network, population.name))
+        if convolutions:
+            entry["convolutions"] = convolutions
         entries.append(entry)
     return entries
+
+
+def _large_convolutions(network: Network, target: str) -> Iterator[dict[str, Any]]:
+    """The geometries into which the emulator can try to fold the synapses that it finds."""
+    for projection in network.incoming[target]:
+        geometry = projection.connector
+        if not isinstance(geometry, Convolution) or geometry.expected_count < LARGE_CONVOLUTION:
+            continue
+        source = projection.pre.population
+        are_whole = (geometry.n_pre, geometry.n_post) == (network[source].size, network[target].size)
+        if are_whole and projection.delay.is_const and not projection.plasticity:
+            delay = int(projection.delay.value)
+            yield {"source": source, "port": projection.port, "delay": delay, "geometry": geometry_to_json(geometry)}
 
 
 def _host_neurons(partition: Partition, addresses: Array) -> Array:

@@ -1,21 +1,18 @@
 """Rebuilds a network from the tables: the chip's neurons, and every synapse that a message really reaches."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from axonc.compiler.arrays import batched, grouped, ranges, starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.types import Array
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.session import Session
 from axonc.targets.common.floorplan import Floorplan
-from axonc.targets.common.synapses import decoded_projection
 from axonc.targets.common.target import Decoder, Listing
 from axonc.targets.loihi.emulate.cost import expected_cost, run_cost, sender_rates
 from axonc.targets.loihi.emulate.decode import Tables
@@ -24,11 +21,10 @@ from axonc.targets.loihi.emulate.describe import Describer
 from axonc.targets.loihi.emulate.describe_learning import describe_learning
 from axonc.targets.loihi.emulate.disassemble import Programs
 from axonc.targets.loihi.emulate.floorplan import floorplan
-from axonc.targets.loihi.emulate.synapse_lists import static_synapses
+from axonc.targets.loihi.emulate.kernels import FoldedKernel
+from axonc.targets.loihi.emulate.wiring import Wiring
 from axonc.targets.loihi.format.image import Image
 from axonc.targets.loihi.format.neuron import OF_COMPARTMENT, OF_NEURON, chip_population, named, port
-
-_BATCH = 1 << 18  # synapses
 
 
 class LoihiEmulator(Decoder):
@@ -88,37 +84,18 @@ class LoihiEmulator(Decoder):
         return chip_population(name, shape, width, own)
 
     def _projections(self, populations: list[Population], wanted: Array) -> Iterator[Projection]:
-        """One projection for each pathway: a source population, a target population and a compartment of that."""
-        children = int(self._describer.owners.child.max(initial=0)) + 1
-        pathways = self._synapses_by_pathway(wanted, len(populations), children)
-        for number in sorted(pathways):
-            sources, targets, weights, delays = map(np.concatenate, zip(*pathways.pop(number), strict=True))
-            ends, child = divmod(number, children)
-            pre, post = (populations[end] for end in divmod(ends, len(populations)))
-            yield decoded_projection(f"${number}", pre, post, sources, targets, weights, delays, port(child))
+        kernels = list(self._expected_kernels({population.name: population for population in populations}))
+        wiring = Wiring(self.tables, self._describer.owners, populations, kernels, wanted)
+        self._list_sizes = wiring.list_sizes
+        return wiring.projections()
 
-    def _synapses_by_pathway(self, wanted: Array, populations: int, children: int) -> dict[int, list[list[Array]]]:
-        """Follows every route to its synapses. It works in batches, so that the temporaries stay small."""
-        routes = self.tables.routes
-        owner = self._describer.owners
-        synapses, self._list_sizes = static_synapses(self.tables, wanted)
-        sizes = np.bincount(synapses.axon, minlength=len(self.tables.axon_core))
-        first = starts(sizes)
-        useful_routes = np.flatnonzero((sizes > 0)[routes.axon])
-        pathways: dict[int, list[list[Array]]] = defaultdict(list)
-        for batch in batched(useful_routes, sizes[routes.axon[useful_routes]], _BATCH):
-            axon = routes.axon[batch]
-            reached = ranges(first[axon], first[axon + 1])
-            sender = np.repeat(routes.sender[batch], sizes[axon])
-            target = synapses.compartment[reached]
-            delay = np.repeat(routes.wait[batch] + 1, sizes[axon]) + synapses.delay[reached]
-            ends = owner.population[sender].astype(np.int64) * populations + owner.population[target]
-            pathway = ends * children + owner.child[target]
-            columns = owner.neuron[sender], owner.neuron[target], synapses.weight[reached], delay
-            for rows in grouped(pathway, populations**2 * children):
-                part = [column[rows].astype(np.int32, copy=False) for column in columns]
-                pathways[int(pathway[rows[0]])].append(part)
-        return pathways
+    def _expected_kernels(self, populations: Mapping[str, Population]) -> Iterator[FoldedKernel]:
+        for name, entry in self._entries.items():
+            child_of = {port(child): child for child in range(entry["compartments"])}
+            for hint in entry.get("convolutions", ()):
+                cells = self.somas[name] - child_of[hint["port"]]
+                own = self.ranks.own(name, len(cells))
+                yield FoldedKernel(hint, populations[hint["source"]], populations[name], cells, own)
 
     @cached_property
     def _describer(self) -> Describer:

@@ -22,6 +22,8 @@ from axonc.targets.loihi.format.tables import (
 )
 from axonc.targets.loihi.hardware import GRAIN, MANTISSA_BITS, WEIGHT_MAX, SynapseKind
 
+_BATCH_WORDS = 1 << 16  # of synaptic memory
+_ADDRESS_BITS = INPUT_AXON.fields["first_word"].bits + 1  # of a list in its core; those of later atoms lie further on
 _HALF_WORD_SHIFT = 5
 _HALF_WORD_BITS = 1 << _HALF_WORD_SHIFT
 
@@ -46,18 +48,45 @@ class StoredSynapses(NamedTuple):
     tag: Array
 
 
-def static_synapses(tables: Tables, wanted: Array) -> tuple[Synapses, Array]:
-    """The static ones onto the `wanted` compartments, and the number behind each axon, wanted or not."""
-    words = INPUT_AXON.extract(tables.image.tables["input_axons"], "words").astype(np.int16)[tables.axon_row]
-    parts = []
-    sizes = np.zeros(len(words), np.int32)
-    for axons in batches_of(np.arange(len(words), dtype=np.int32), words):
-        found = delivering_synapses(tables, axons)
-        release(_half_words(tables))
-        sizes[axons] = np.bincount(found.axon - axons[:1], minlength=len(axons))
-        kept = wanted[found.compartment] & ~tables.learns[found.axon]
-        parts.append([column[kept] for column in found])
-    return Synapses(*map(np.concatenate, zip(*parts, strict=True))), sizes
+class Lists(NamedTuple):
+    """The different lists behind some input axons. The axons of a convolution share theirs, each with its own base."""
+
+    number: Array  # by axon: which list is its
+    shift: Array  # by axon: what it adds to that list's compartments
+    first: Array  # where each list begins in the next three, and lastly their length
+    compartment: Array
+    weight: Array
+    delay: Array
+
+    @property
+    def sizes(self) -> Array:
+        """The synapses behind each axon."""
+        return np.diff(self.first)[self.number]
+
+
+def read_lists(tables: Tables, axons: Array) -> Lists:
+    """The delivering synapses of some input axons, which ascend. Each list is decoded once."""
+    row = tables.axon_row[axons]
+    fields = INPUT_AXON.unpack(tables.image.tables["input_axons"][row])
+    words = fields["words"].astype(np.int64)
+    base = fields["base"].astype(np.int64)
+    first_word = fields["first_word"] + (axons - tables.first_atom[row]) * words
+    identity = tables.axon_core[axons].astype(np.int64) << _ADDRESS_BITS | first_word
+    identity = (identity << INPUT_AXON.fields["words"].bits | words) << 1 | tables.learns[axons]
+
+    # The axon with the highest base stands for its list: if its compartments exist, so do those of the others.
+    base_bits = INPUT_AXON.fields["base"].bits
+    order = np.argsort(identity << base_bits | base)
+    is_last = np.diff(identity[order], append=-1) != 0
+    chosen = np.sort(order[is_last])
+    number = np.empty(len(axons), np.int64)
+    number[order] = chosen.searchsorted(order[is_last])[np.cumsum(is_last) - is_last]
+
+    parts = [delivering_synapses(tables, batch) for batch in batches_of(axons[chosen], words[chosen])]
+    release(_half_words(tables))
+    found = Synapses(*map(np.concatenate, zip(*parts, strict=True)))
+    first = np.append(found.axon.searchsorted(axons[chosen]), len(found.axon))
+    return Lists(number, base - base[chosen][number], first, found.compartment, found.weight, found.delay)
 
 
 def delivering_synapses(tables: Tables, axons: Array) -> Synapses:
@@ -77,12 +106,13 @@ def delivering_synapses(tables: Tables, axons: Array) -> Synapses:
 
 def list_sizes(tables: Tables, axons: Array) -> Array:
     """The number of delivering synapses behind each of some input axons, which ascend."""
-    words = INPUT_AXON.extract(tables.image.tables["input_axons"][tables.axon_row[axons]], "words")
-    sizes = []
-    for batch in batches_of(axons, words):
-        found = delivering_synapses(tables, batch)
-        sizes.append(np.bincount(batch.searchsorted(found.axon), minlength=len(batch)))
-    return np.concatenate(sizes)
+    return np.concatenate([read_lists(tables, batch).sizes for batch in by_cores(tables, axons)])
+
+
+def by_cores(tables: Tables, axons: Array) -> list[Array]:
+    """Cuts ascending axons into batches of whole cores, whose lists are few enough to decode together."""
+    batch_of_core = np.cumsum(tables.image.rows["synapses"]) // _BATCH_WORDS
+    return np.split(axons, np.flatnonzero(np.diff(batch_of_core[tables.axon_core[axons]])) + 1)
 
 
 def list_kinds(tables: Tables, axons: Array) -> Array:

@@ -3,6 +3,7 @@ import pytest
 
 import axonc
 from axonc.compiler.diagnostics import BuildFault
+from axonc.targets.loihi.emit import image
 from axonc.targets.loihi.map import search
 from support.loihi import edit_table, machine
 
@@ -57,6 +58,7 @@ def random_convolutions(seed):
 def always_tiled(monkeypatch):
     """A small network would otherwise often be laid on a line."""
     monkeypatch.setattr(search, "_QUICKLY_DRAWN", 0)
+    monkeypatch.setattr(image, "LARGE_CONVOLUTION", 0)  # and its kernels not folded by the emulator
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))])
