@@ -15,7 +15,7 @@ from axonc.compiler.ir.rule import WEIGHT
 from axonc.compiler.lowered import Interface
 from axonc.compiler.transforms.instrument import DIGEST, with_digests
 from axonc.runtime.checks.exact import Difference, first_difference, trace_back
-from axonc.runtime.engines.start import start_engine
+from axonc.runtime.engines.start import plan_threads, start_engine
 from axonc.runtime.overflows import Overflow
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.recording.synapses import recorded_finals, recorded_histories
@@ -61,7 +61,9 @@ class ExactCheck:
 
     def _run_reference(self, network: Network, watch: Watch) -> Session:
         session = start_engine("reference", network, self._probes, threads=1)
-        self.reference = self._record(session, watch, "running the reference")
+        _, processes = plan_threads(None, self._stimulus.trials, self._threads)
+        label = "running the reference"
+        self.reference = record(session, watch, self._stimulus, self._lowered.dt, processes=processes, label=label)
         return session
 
     def _compare(self) -> None:

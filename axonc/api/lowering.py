@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from axonc.api.shared_runs import shared
 from axonc.api.subjects import require_argument
 from axonc.compiler import progress
 from axonc.compiler.capacity import require_room
@@ -91,7 +92,10 @@ def prepare(
         stimulus = sample.lowered(Interface.of(network, counted.then(retimed)))
         return observe(retimed.network if sample.inputs else with_random_input(retimed.network), stimulus)
 
-    return Prepared(counted, retimed, Calibration(measure))
+    # Only real-valued inputs and currents reach different chips in different ways.
+    encoding = chip.takes_large_counts if sample.valued else None
+    currents = (chip.sends_currents_as, kept) if network.currents else None
+    return Prepared(counted, retimed, Calibration(lambda: shared(("calibration", encoding, currents), measure)))
 
 
 def lower(

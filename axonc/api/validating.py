@@ -12,12 +12,13 @@ from axonc.api.exact_check import ExactCheck
 from axonc.api.firmware import FirmwareCheck, check_firmware, require_firmware
 from axonc.api.overflows import overflow_remedy
 from axonc.api.running import run_network, watch_of, with_all_spikes
+from axonc.api.shared_runs import shared
 from axonc.api.subjects import require_kind
 from axonc.compiler.diagnostics import AxoncError, AxoncWarning, InputError
 from axonc.compiler.html_table import html_table
 from axonc.compiler.ir.network import Network, Probe
 from axonc.compiler.ir.schedule import stages
-from axonc.compiler.lowered import Change, Interface, lower_probes
+from axonc.compiler.lowered import Change, Interface, Lowered, lower_probes
 from axonc.runtime.checks.exact import Difference
 from axonc.runtime.checks.excerpt import excerpts
 from axonc.runtime.checks.fidelity.causes import changes_behind, likely_causes
@@ -244,6 +245,16 @@ def validate(
     return report
 
 
+def run_as_written(
+    network: Network, steps: int | None, inputs: Mapping[str, ArrayLike] | None, trials: int | None, threads: int | None
+) -> None:
+    """Makes the run with which `validate` will compare the builds of this model, for `sharing_runs` to keep."""
+    interface = Interface.of(network)
+    stimulus = plan_stimulus(interface, steps, inputs, trials)
+    network, _ = recording_all_learned(network, Lowered(network))
+    _ModelRuns(network, _watching_everything(network, interface).probes, stimulus, threads)
+
+
 def _watching_everything(network: Network, interface: Interface) -> Interface:
     """Whatever the model records, the checks need the spikes of all its neurons, and what `network` records."""
     sizes = {population.name: population.size for population in network.populations if not population.model.is_source}
@@ -261,7 +272,10 @@ class _ModelRuns:
         self._stimulus = stimulus
         self._threads = threads
         self._initial = initial_values(network, Interface.of(network))
-        self.as_written = self._run(self._network)
+        learned = [projection.recorded for projection in network.projections]  # some targets cannot give it all back
+        self.as_written = shared(
+            ("as written", stimulus.steps, stimulus.trials, *learned), lambda: self._run(self._network)
+        )
 
     def _run(self, network: Network) -> Run:
         return Run(run_network(network, self._probes, self._stimulus, "native", self._threads), self._initial)

@@ -2,9 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -49,7 +48,6 @@ from axonc.cli.arguments import (
     run_length,
     with_length,
 )
-from axonc.compiler import progress
 from axonc.compiler.diagnostics import DoesNotFit, InputError
 from axonc.compiler.files import protecting_inputs, replacing_file
 from axonc.report.description.build import checked, compiled
@@ -61,6 +59,7 @@ from axonc.targets import TARGETS
 if TYPE_CHECKING:
     from axonc.cli.expectation import Expectation
     from axonc.cli.metrics import InferenceCost
+    from axonc.runtime.checks.metrics import Metrics as Measured
 
 app = typer.Typer(
     help="Compiles one neural network to several chips, and checks every build.",
@@ -294,7 +293,7 @@ def validate(
     if html:
         output_file(html, ".html", ".htm")
 
-    def validation_of(build: axonc.Build) -> axonc.Validation:
+    def validation_of(build: axonc.Build, threads: int | None) -> axonc.Validation:
         length = run_length(steps, duration, build.interface.dt)
         # A comparison of targets runs the firmware wherever it can.
         on_firmware = firmware and (target != "all" or runs_on_firmware(build))
@@ -321,14 +320,38 @@ def validate(
         )
         return check_expectation(subject, model_options, written, recording, fed, expected)
 
-    def inference_cost(written: axonc.Network, reports: "list[axonc.Validation]") -> "InferenceCost | None":
+    def metrics_of(written: axonc.Network) -> "Measured | None":
         if not metrics:
+            return None
+        length = run_length(steps, duration, written.dt)
+        return axonc.metrics(written, length, inputs=fed, trials=trials, threads=threads)
+
+    def inference_cost(measured: "Measured | None", report: axonc.Validation) -> "InferenceCost | None":
+        if measured is None:
             return None
         from axonc.cli.metrics import InferenceCost
 
-        length = run_length(steps, duration, written.dt)
-        measured = axonc.metrics(written, length, inputs=fed, trials=trials, threads=threads)
-        return InferenceCost.of(measured, {report.build: report.emulated for report in reports})
+        return InferenceCost.of(measured, {report.build: report.emulated})
+
+    def compare_all() -> NoReturn:
+        from axonc.api.comparing import Runs, compare_targets
+        from axonc.cli.comparison import Examined, comparison_dict
+        from axonc.cli.metrics import InferenceCost
+
+        def examine(name: str, folder: Path, threads: int | None) -> Examined:
+            report = validation_of(build_for(name, folder), threads)
+            cost = inference_cost(measured, report)
+            return Examined(bool(report), report.as_dict(), cost.chips.get(name) if cost else None)
+
+        expectation = as_expected(network)
+        measured = metrics_of(network)
+        runs = Runs(run_length(steps, duration, network.dt), fed, trials, threads)
+        outcomes = compare_targets(network, runs, out, examine)
+        fitting = {name: outcome for name, outcome in outcomes.items() if not isinstance(outcome, DoesNotFit)}
+        chips = {name: outcome.metrics for name, outcome in fitting.items() if outcome.metrics}
+        cost = InferenceCost(measured, chips) if measured else None
+        text.show(comparison_dict(outcomes) | _asked_for(expectation, cost), json, compared)
+        raise _verdict([outcome.passed for outcome in fitting.values()], expectation)
 
     def build_for(target: str, out: Path | None) -> axonc.Build:
         return axonc.compile(
@@ -346,37 +369,19 @@ def validate(
         if target == "all":
             if options or machine:
                 raise InputError("-O and --machine belong to one target", help="name it in place of all")
-            expectation = as_expected(network)
-            outcomes = _compare_targets(lambda name: validation_of(build_for(name, out / name if out else None)))
-            reports = [outcome for outcome in outcomes.values() if not isinstance(outcome, DoesNotFit)]
-            cost = inference_cost(network, reports)
-            text.show(results.comparison_dict(outcomes) | _asked_for(expectation, cost), json, compared)
-            raise _verdict(reports, expectation)
+            compare_all()
         build = build_for(target, out)
 
     require_safe_outputs(html)
     expectation = as_expected(build.network)
-    report = validation_of(build)
-    further = _asked_for(expectation, inference_cost(build.network, [report]))
+    report = validation_of(build, threads)
+    further = _asked_for(expectation, inference_cost(metrics_of(build.network), report))
     if further:
         build.keep_validation({**(build.last_validation or {}), **further})
     if html:
         axonc.write_report(build, html)
     text.show(report.as_dict() | further, json, validated, out, html)
-    raise _verdict([report], expectation)
-
-
-def _compare_targets(validate_on: "Callable[[str], axonc.Validation]") -> "dict[str, axonc.Validation | DoesNotFit]":
-    from axonc.api.remedies import without_remedies
-
-    outcomes: dict[str, axonc.Validation | DoesNotFit] = {}
-    for name in progress.track(list(TARGETS), "comparing targets"):
-        try:
-            with without_remedies():
-                outcomes[name] = validate_on(name)
-        except DoesNotFit as refusal:
-            outcomes[name] = refusal
-    return outcomes
+    raise _verdict([bool(report)], expectation)
 
 
 def _written(subject: "axonc.Build | axonc.Network") -> "axonc.Network":
@@ -391,9 +396,9 @@ def _asked_for(*additions: "Expectation | InferenceCost | None") -> dict[str, An
     return result
 
 
-def _verdict(reports: "list[axonc.Validation]", expectation: "Expectation | None") -> typer.Exit:
+def _verdict(passed: list[bool], expectation: "Expectation | None") -> typer.Exit:
     is_as_expected = expectation is None or expectation.is_met
-    return typer.Exit(0 if all(reports) and is_as_expected else 1)
+    return typer.Exit(0 if all(passed) and is_as_expected else 1)
 
 
 @app.command()

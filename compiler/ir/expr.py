@@ -208,6 +208,8 @@ def numpy_meaning(node: Expr) -> Callable[..., Any]:
         count = node.args[1]
         if count.is_const and 0 <= count.value < node.type.bits:  # the count needs no masking
             return np.left_shift if node.op == "shl" else np.right_shift
+    if node.op == "select" and node.type is I32 and node.args[1:] == (const(1, I32), const(0, I32)):
+        return lambda condition, _, __: condition.astype(np.int32)  # a spike as its count
     if node.op in PRIMITIVES:
         return PRIMITIVES[node.op].numpy
     return CONVERSIONS[node.op](node)

@@ -17,6 +17,8 @@ INTEGERS = frozenset({I32, U32, I64})
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {BOOL}
 
+_RARE = 0.25  # the share of places at which a condition holds
+
 
 @dataclass(frozen=True)
 class Op:
@@ -41,6 +43,18 @@ def _greater(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f" and not b.ndim and abs(b) > 0:
         return np.fmax(a, b)
     return np.where(a > b, a, b) if a.dtype.kind == "f" else np.maximum(a, b)
+
+
+def _select(condition: Array, yes: Array, no: Array) -> Any:
+    """As `np.where`, which is several times slower when the condition is rare, as a spike or a hold is."""
+    if condition.ndim != 1 or no.shape != condition.shape or yes.shape not in ((), no.shape):
+        return np.where(condition, yes, no)
+    (chosen,) = condition.nonzero()
+    if len(chosen) > _RARE * len(condition):
+        return np.where(condition, yes, no)
+    result = no.copy()
+    result[chosen] = yes[chosen] if yes.ndim else yes
+    return result
 
 
 def _shift(direction: np.ufunc) -> Callable[[Array, Array], Any]:
@@ -78,7 +92,7 @@ PRIMITIVES = {
     # The count is taken modulo the width. Shifting a signed value right rounds down.
     "shl": Op(2, INTEGERS, _shift(np.left_shift), "{0} << ({1} & {top})"),
     "shr": Op(2, INTEGERS, _shift(np.right_shift), "{0} >> ({1} & {top})"),
-    "select": Op(3, NUMBERS | BITS, np.where, "{0} ? {1} : {2}"),
+    "select": Op(3, NUMBERS | BITS, _select, "{0} ? {1} : {2}"),
 }
 
 # These three depend on the node itself: its type, or its table.

@@ -16,6 +16,7 @@ from axonc.compiler.ir.network import SPIKES, Probe
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import lower_probes
 from axonc.runtime.needs import require_recording
+from axonc.runtime.processes import forked_map
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.recording.sampling import of_neurons, sampled, trace_arrays
 from axonc.runtime.session import Observed, Session
@@ -27,6 +28,7 @@ _FIRST_CHUNK = 512
 _SHORTEST_CHUNK = 16
 _FASTEST_GROWTH = 16.0  # from one chunk to the next
 _CHUNK_SECONDS = 0.1  # chunks grow to about this, so that progress shows and Ctrl-C is heard
+_WORTH_FORKING_SECONDS = 2.0
 _LEAST_SECONDS = 1e-9  # keeps a division finite
 
 # Beside the final states of a population that lags: its spike counts in the steps that stand for the model's.
@@ -75,9 +77,19 @@ class _Trial(NamedTuple):
 
 
 def record(
-    session: Session, watch: Watch, stimulus: Stimulus, dt: float, *, at_once: int = 1, label: str = "running"
+    session: Session,
+    watch: Watch,
+    stimulus: Stimulus,
+    dt: float,
+    *,
+    at_once: int = 1,
+    processes: int = 1,
+    label: str = "running",
 ) -> Recording:
-    """Runs up to `at_once` trials side by side, if the session can fork."""
+    """Runs up to `at_once` trials side by side, if the session can fork.
+
+    A session that is all Python may have its trials shared among `processes` instead, if they take long.
+    """
     require_recording(watch.probes, stimulus, 0)
     stopped = threading.Event()
     with ExitStack() as stack:
@@ -105,6 +117,8 @@ def record(
         stack.callback(stopped.set)  # after an error, this ends the other trials before the pool waits for them
         started = time.perf_counter()
         results = (pool.map if sessions > 1 else map)(run_trial, range(stimulus.trials))
+        if processes > 1:
+            results = _in_processes(session, watch, stimulus, results, processes, advance, stack)
         counts, finals, seconds = _collect(results, spools, stimulus)
         if sessions > 1:
             seconds = time.perf_counter() - started
@@ -131,6 +145,32 @@ def record(
         probes=watch.probes,
         histories=histories,
     )
+
+
+def _in_processes(
+    session: Session,
+    watch: Watch,
+    stimulus: Stimulus,
+    in_turn: Iterator[_Trial],
+    processes: int,
+    advance: progress.Advance,
+    stack: ExitStack,
+) -> Iterator[_Trial]:
+    """Takes the first trial from `in_turn`, and the others too unless they are worth some processes."""
+    first = next(in_turn)
+    yield first
+    if first.seconds * (stimulus.trials - 2) < _WORTH_FORKING_SECONDS:
+        yield from in_turn
+        return
+
+    def run_trial(trial: int) -> tuple[dict[str | History, Array], _Trial]:
+        spools = {key: Spool() for key in watch.spooled}
+        done = _run_trial(session, watch, stimulus, trial, spools, lambda _: None, threading.Event())
+        return {key: spool.finish() for key, spool in spools.items()}, done._replace(spools={})
+
+    for rows, trial in stack.enter_context(forked_map(run_trial, range(1, stimulus.trials), processes)):
+        advance(stimulus.steps)
+        yield trial._replace(spools={key: Spool([own]) for key, own in rows.items()})
 
 
 def _collect(

@@ -161,6 +161,14 @@ def test_bad_input_exits_with_2(arguments, message):
     assert (result.status, result.out) == (2, "") and message in result.err
 
 
+def test_without_any_compiler_the_extra_is_named(monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("axonc.runtime.toolchain.zig_folder", lambda: None)
+    result = axonc("run", "net.nn")
+    assert result.status == 2 and 'pip install ".[cc]"' in result.err
+
+
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     result = axonc("run", "net.nn")

@@ -22,7 +22,6 @@ _HEADERS = (
 )
 # Like grenade's, these lack -fwrapv. A processor has no fused multiply-add.
 _FLAGS = ("-x", "c++", "-std=gnu++17", "-O2", "-fno-exceptions", "-fno-common", "-ffp-contract=off")
-_LIBRARY_FLAGS = ("-shared", "-fPIC", "-I.")
 _CHIP_ARRAYS = ("weights", "labels", "cleared", *SIDES, "counters", "random", "neuron_columns", *VIEW)
 _TOTALS = "spike_totals"
 RANDOM_BYTES = 2  # in a draw
@@ -55,7 +54,9 @@ def _compile(folder: Path, rules: Sequence[RuleFile], variables: list[str]) -> c
     files = {"main.cpp": main.encode()} | {kernel: (folder / kernel).read_bytes() for kernel in kernels}
     files |= dict.fromkeys(_HEADERS, b"")  # main.cpp already declares all that they would
     try:
-        library = toolchain.build(files, [*_FLAGS, *_LIBRARY_FLAGS, "main.cpp"])
+        # It is linked as C, since it needs nothing of the C++ library, which Zig would first have to build.
+        compiled = toolchain.build(files, [*_FLAGS, "-fPIC", "-I.", "-c", "main.cpp"])
+        library = toolchain.build({"main.o": compiled.read_bytes()}, ["-O2", "-shared", "main.o"])
     except toolchain.CompileError as error:
         help = "if it was not edited, see that the compiler in CC takes C++17, as gcc does with g++ installed"
         raise BuildFault(

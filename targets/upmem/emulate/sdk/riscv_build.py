@@ -5,7 +5,6 @@ A replay therefore needs no hook on each instruction, and runs at the speed of u
 """
 
 import re
-from pathlib import Path
 
 from axonc.compiler.diagnostics import BuildFault
 from axonc.runtime import toolchain
@@ -22,9 +21,8 @@ _LONGEST_BLOCK = 2000  # instructions; `addi` can add at most 2,047
 
 def cross_compile(project: Project) -> tuple[bytes, int]:
     """The linked program, and the number of instructions in the kernel's own code."""
-    import ziglang
-
-    home = Path(ziglang.__file__).parent
+    home = toolchain.zig_folder()
+    assert home
     files = {**stand_ins(), **project.without("host")}
     flags = [*_TARGET, *_C_FLAGS, *project.kernel_flags, "-isystem", str(home / "lib" / "include")]
 
