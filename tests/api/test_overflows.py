@@ -103,6 +103,17 @@ def test_calibration_lasts_as_long_as_the_model(target):
     assert axonc.run(axonc.compile(network, target)).counts["out"] == 4
 
 
+def test_a_threshold_out_of_reach_leaves_a_readout_its_precision():
+    network = axonc.loads("""
+        duration = 500 steps
+        population x[2] = poisson(10 Hz)
+        population readout[2] = lif(v_rest = 0 mV, v_thresh = 1000 mV, tau_m = 50 ms)
+        connect x -> readout : all(), weight = 30 pA
+        record readout.v
+    """)
+    assert axonc.validate(axonc.compile(network, "loihi2"))
+
+
 def test_a_voltage_comes_back_from_deep_inhibition():
     network = axonc.loads("""
         duration = 300 ms

@@ -89,7 +89,7 @@ class ModelConversion:
         states = {}
         for name, limit in limits.states.items():
             increment = self._least_increment(name, inputs.weakest)
-            states[name] = self._state(name, limit, sound.get(name, math.inf), increment)
+            states[name] = self._state(name, limit, limits.covered[name], sound.get(name, math.inf), increment)
         margins = tie_margins(self.group, inputs.levels)
 
         assigned = [*model.step.items(), *model.reset.items()]
@@ -151,18 +151,22 @@ class ModelConversion:
         ]
         return min((increment for increment in increments if increment > 0), default=math.inf)
 
-    def _state(self, name: str, limit: float, sound: float, increment: float) -> Fixed:
+    def _state(self, name: str, limit: float, covered: float, sound: float, increment: float) -> Fixed:
         """`limit` comes from calibration. The `sound` bound widens it, if that leaves the state enough bits.
 
-        Headroom gives way where the state's steps would be too coarse for its least `increment`.
+        Headroom gives way where the state's steps would be too coarse for its least `increment`. It also gives way
+        where the state provably needs none, and its values are small beside the `covered` range, as in a readout
+        whose threshold is out of reach.
         """
         bits = self._format.state_bits - 1
         if bits < _NARROW_STATE_BITS:
             limit /= math.sqrt(HEADROOM)
         seen = magnitude(self._seen[name])
-        resolves_seen = not seen or sound <= math.ldexp(seen, bits - _SEEN_BITS)
-        if sound <= limit * _SOUND_WIDENING and resolves_seen:
+        resolves_seen = math.ldexp(seen, bits - _SEEN_BITS) if seen else math.inf
+        if sound <= min(limit * _SOUND_WIDENING, resolves_seen):
             limit = max(limit, sound * _ROUNDING_ROOM)
+        if covered > HEADROOM * seen:
+            limit = min(limit, max(resolves_seen, sound * _ROUNDING_ROOM, _LEAST_HEADROOM * covered))
         resolving = math.ldexp(increment / _STEPS_IN_INCREMENT, bits)
         limit = min(limit, max(resolving, _LEAST_HEADROOM * seen))
         exponent = exponent_for(limit, bits)

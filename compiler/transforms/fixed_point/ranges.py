@@ -80,6 +80,7 @@ class Magnitudes:
     """The magnitudes at which values saturate."""
 
     states: Mapping[str, float]
+    covered: Mapping[str, float]  # the same without headroom: each state's values, resets and thresholds
     nodes: NodeLimits  # nonlinear operations, and integers read as real numbers
 
 
@@ -107,7 +108,8 @@ def saturation_limits(group: ModelGroup, seen: Mapping[str, Interval], impulses:
         has_room = name in guessed and name in model.reset
         if name in model.step and not has_room and never_forgets(group, name):
             states[name] *= HEADROOM
-    return Magnitudes(states, SampledModel(group, ranges).limits())
+    covered = {name: magnitude(ranges[name]) for name in states}
+    return Magnitudes(states, covered, SampledModel(group, ranges).limits())
 
 
 def payload_limit(group: ModelGroup, ranges: Mapping[str, Interval]) -> float:
