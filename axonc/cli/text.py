@@ -103,7 +103,13 @@ def _block(block: Block) -> Lines:
 def _items(block: Items) -> Lines:
     for item in block.items[: block.most]:
         count = f" (and {len(item.alike):,} more like it)" if item.alike else ""
-        yield from _wrapped(item.text + count, depth=1)
+        *first_lines, last = _wrapped(item.text, depth=1)
+        yield from first_lines
+        if len(last + count) <= _width() or not count:
+            yield last + count
+        else:
+            yield last
+            yield _INDENT * 3 + count.lstrip()
         for reason in item.reasons[:_MOST_REASONS]:
             yield from _wrapped(reason, depth=2)
         yield from _left_out(len(item.reasons) - _MOST_REASONS, block.rest_in, depth=2)
@@ -116,11 +122,14 @@ def _left_out(count: int, where: str, depth: int) -> Lines:
         yield f"{_INDENT * depth}... and {count:,} more, which {where} lists"
 
 
+def _width() -> int:
+    return min(shutil.get_terminal_size().columns, _WIDTH) if sys.stdout.isatty() else _WIDTH
+
+
 def _wrapped(text: str, depth: int) -> list[str]:
-    width = min(shutil.get_terminal_size().columns, _WIDTH) if sys.stdout.isatty() else _WIDTH
     return textwrap.wrap(
         text,
-        width,
+        _width(),
         initial_indent=_INDENT * depth,
         subsequent_indent=_INDENT * (depth + 2),
         break_long_words=False,

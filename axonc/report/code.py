@@ -25,7 +25,9 @@ def highlighted_line(span: Span) -> str:
         lexer = get_lexer_by_name("python")
     else:
         lexer = NnLexer()
-    return str(highlight(span.text.strip(), lexer, _FORMATTER)).rstrip()
+    text = span.text.strip()
+    goes_on = text.endswith((",", "(", "[", "{"))  # a build stores only a statement's first line
+    return str(highlight(text, lexer, _FORMATTER)).rstrip() + (" …" if goes_on else "")
 
 
 class Highlighter:

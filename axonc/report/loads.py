@@ -10,7 +10,7 @@ import numpy as np
 from axonc.api.build import Build
 from axonc.compiler.ir.types import Array
 from axonc.report.description.blocks import Result
-from axonc.report.description.numbers import counted
+from axonc.report.description.numbers import counted, quantity
 from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.floorplan import Floorplan
 
@@ -65,9 +65,9 @@ def _times(load: MachineLoad, step_seconds: float, basis: str) -> list[Measure]:
     has_deadline = load.deadline_seconds is not None
     capacity = load.deadline_seconds or step_seconds
     if has_deadline:
-        basis += " 100% is the time that it has for a step."
+        basis += " 100% is the time that a core has for a step."
     else:
-        basis += " 100% is a mean step of the whole machine, which waits for its slowest."
+        basis += f" There is no deadline, and a mean step of the whole machine takes {quantity(step_seconds, 's')}."
     times = {"time in its busiest step": load.peak_seconds, "time in a mean step": load.mean_seconds}
     return [
         Measure(name, "time", own, capacity, has_deadline, basis) for name, own in times.items() if own and capacity

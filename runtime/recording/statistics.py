@@ -32,12 +32,12 @@ def mean_cv(spikes: Array, neurons: range, steps: range) -> float:
     train_of_interval = train[order][1:][same_train]
 
     counts = np.bincount(train_of_interval)
-    enough = counts >= 2
+    spans = np.bincount(train_of_interval, intervals)
+    enough = (counts >= 2) & (spans > 0)  # spikes that are all in one step have no intervals to compare
     if not enough.any():
         return np.nan
-    sums = np.bincount(train_of_interval, intervals)[enough]
     squares = np.bincount(train_of_interval, intervals**2)[enough]
-    cv_squared = counts[enough] * squares / sums**2 - 1
+    cv_squared = counts[enough] * squares / spans[enough] ** 2 - 1
     return float(np.sqrt(np.maximum(cv_squared, 0)).mean())
 
 

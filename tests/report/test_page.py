@@ -128,7 +128,7 @@ def test_each_target(target, table, code, link, show, examples, tmp_path):
         resources = page.locator("#chosen .gauge.resource").all_inner_texts()
         assert resources[0].startswith("WRAM") and resources[-1].startswith("MRAM")
     if target != "brainscales":  # whose circuits take no time
-        expect(page.locator("#chosen .gauge.time").first).to_contain_text(re.compile(r"s of [\d.]+ .s"))
+        expect(page.locator("#chosen .gauge.time").first).to_contain_text(re.compile(r"step[\d.]+ .s"))
 
     expect(find(page, link)).to_have_text(link)
     expect(find(page, name)).to_have_text(name)

@@ -37,13 +37,15 @@ def faithful(result: Result) -> Section:
     blocks: list[Block] = [*_faults(result)]
     if result["populations"]:
         blocks.append(_populations(result))
+    if result["virtual_chips"]:
+        blocks.append(Note("These figures are of an ideal chip, which has no mismatch."))
     departure = result["first_departure"]
     if result["layers"] and departure:
         blocks.append(Note(f"The spikes first differ in '{departure['population']}', in step {departure['step']:,}."))
         blocks.append(Note("Count error is spikes gained or lost. Own error is the same, on the input as written."))
     if result["faithful"]:
         return verdict("Faithful", True, "The build behaves like the model as written.", blocks)
-    return verdict("Faithful", False, "The build is not shown to behave like the model as written.", blocks)
+    return verdict("Faithful", False, "This run does not show that the build behaves like the model.", blocks)
 
 
 def analog_chips(result: Result) -> list[Section]:
@@ -80,8 +82,8 @@ def _faults(result: Result) -> list[Items]:
 
 
 def _populations(result: Result) -> Table:
-    """Those with a fault come first."""
-    populations = sorted(result["populations"], key=lambda population: not population["faults"])
+    """Those with a fault come first, and sources last."""
+    populations = sorted(result["populations"], key=lambda own: (not own["faults"], own["judged_by"] == "rate"))
     faulty = sum(bool(population["faults"]) for population in populations)
     layers = {layer["name"]: layer for layer in result["layers"]}
     rows = [_row(population, layers.get(population["name"]), faulty > 0) for population in populations]

@@ -17,8 +17,22 @@ const touches = (edge, population) => edge.pre === population || edge.post === p
 // Colours.
 
 const POPULATION_COLOURS = [
-  "#4c86c6", "#e0913a", "#58a667", "#c9605b", "#9273c0", "#4fb0b5", "#d17fb0", "#a7a442",
-  "#8d6e5c", "#3f5fa8", "#e3c04a", "#2d7b50", "#a13a4c", "#7350ab", "#93c7ec", "#a9d18b",
+  "#4c86c6",
+  "#e0913a",
+  "#58a667",
+  "#c9605b",
+  "#9273c0",
+  "#4fb0b5",
+  "#d17fb0",
+  "#a7a442",
+  "#8d6e5c",
+  "#3f5fa8",
+  "#e3c04a",
+  "#2d7b50",
+  "#a13a4c",
+  "#7350ab",
+  "#93c7ec",
+  "#a9d18b",
 ];
 const NEUTRAL = "#9aa4b2"; // of the populations that the compiler added
 
@@ -120,7 +134,10 @@ function inParts(parent, entries, render) {
   let shown = 0;
   const more = button("Show more", showPart);
   function showPart() {
-    add(parent, entries.slice(shown, shown + ROWS_AT_A_TIME).map((entry, index) => render(entry, shown + index)));
+    add(
+      parent,
+      entries.slice(shown, shown + ROWS_AT_A_TIME).map((entry, index) => render(entry, shown + index)),
+    );
     shown += ROWS_AT_A_TIME;
     more.hidden = shown >= entries.length;
   }
@@ -129,10 +146,25 @@ function inParts(parent, entries, render) {
   return more;
 }
 
-const tableRow = (cells, attributes = {}) => make("tr", attributes, cells.map((cell) => make("td", {}, cell ?? "–")));
+const tableRow = (cells, attributes = {}) =>
+  make(
+    "tr",
+    attributes,
+    cells.map((cell) => make("td", {}, cell ?? "–")),
+  );
 
 function table(columns, rows, className) {
-  const head = columns && make("thead", {}, make("tr", {}, columns.map((column) => make("th", {}, column))));
+  const head =
+    columns &&
+    make(
+      "thead",
+      {},
+      make(
+        "tr",
+        {},
+        columns.map((column) => make("th", {}, column)),
+      ),
+    );
   const body = make("tbody");
   const more = inParts(body, rows, (row) => tableRow(row));
   return scrolling(make("table", { class: className }, head, body), more);

@@ -12,10 +12,16 @@ function measureColumn(measure) {
   function cell(core) {
     const share = shareOf(measure, core);
     if (share === undefined) return null;
-    const title = `${amountText(measure, measure.values[core])} of ${amountText(measure, measure.capacity)}`;
-    return make("span", { title, class: measure.is_limit && share > 1 && "bad" }, percent(share));
+    const title =
+      measure.is_limit && `${amountText(measure, measure.values[core])} of ${amountText(measure, measure.capacity)}`;
+    return make("span", { title, class: measure.is_limit && share > 1 && "bad" }, levelText(measure, share));
   }
-  return { title: measure.name, cell, order: (a, b) => (measure.values[a] ?? -1) - (measure.values[b] ?? -1), isAmount: true };
+  return {
+    title: measure.name,
+    cell,
+    order: (a, b) => (measure.values[a] ?? -1) - (measure.values[b] ?? -1),
+    isAmount: true,
+  };
 }
 
 function coreColumns() {
@@ -51,11 +57,22 @@ function showCores() {
     sortedBy = column;
     update();
   }
-  const headings = columns.map((column) => make("th", {}, linkButton(column.title, () => sortBy(column))));
+  const headings = columns.map((column) =>
+    make(
+      "th",
+      {},
+      linkButton(column.title, () => sortBy(column)),
+    ),
+  );
   const body = make("tbody");
   const foot = make("div");
   const listed = scrolling(make("table", {}, make("thead", {}, make("tr", {}, headings)), body), foot);
-  const filter = make("input", { type: "search", placeholder: "Filter", "aria-label": "Filter the list", oninput: update });
+  const filter = make("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter the list",
+    oninput: update,
+  });
   const count = make("span", { class: "hint", "aria-live": "polite" });
   onlyFaulty.addEventListener("change", update);
 
@@ -66,7 +83,8 @@ function showCores() {
 
   function update() {
     const wanted = wordsOf(filter.value);
-    const matches = (core) => !wanted.trim() || matchOf(wanted, wordsOf(`${plan.names[core]} ${holdings(core)}`));
+    const textOf = (core) => [plan.names[core], plan.contents[core], plan.places[core], ...namesOn(core)].join(" ");
+    const matches = (core) => !wanted.trim() || matchOf(wanted, wordsOf(textOf(core)));
     const cores = (onlyFaulty.checked ? faultyCores : allCores).filter(matches);
     cores.sort((a, b) => (isDescending ? sortedBy.order(b, a) : sortedBy.order(a, b)));
     headings.forEach((heading, number) => {

@@ -13,7 +13,8 @@ function linked(text) {
   for (let length = Math.min(text.length, LONGEST_PART_NAME); length > 0; length--) {
     const name = text.slice(0, length);
     const endsWord = !/\w/.test(text.charAt(length));
-    if (endsWord && namedParts.has(name)) return [linkButton(name, () => reveal(namedParts.get(name))), text.slice(length)];
+    if (endsWord && namedParts.has(name))
+      return [linkButton(name, () => reveal(namedParts.get(name))), text.slice(length)];
   }
   return text;
 }
@@ -51,7 +52,11 @@ function tableCell(column, row, text) {
 }
 
 function tableBlock({ columns, rows, bad_rows: badRows, meanings, shares }) {
-  const head = make("tr", {}, columns.map((column) => make("th", { title: meanings[column] }, column)));
+  const head = make(
+    "tr",
+    {},
+    columns.map((column) => make("th", { title: meanings[column] }, column)),
+  );
   const body = make("tbody");
   const more = inParts(body, rows, (row, number) => {
     const cells = row.map((text, column) => tableCell(columns[column], row, text));
@@ -70,7 +75,12 @@ const BLOCKS = {
   Verbatim: ({ text }) => make("pre", { class: "fault" }, text),
   Items: ({ items, tone }) => make("div", { class: tone === "bad" ? "fault" : tone }, list(items, itemContent)),
   Table: tableBlock,
-  Figures: ({ rows }) => make("table", { class: "prose" }, rows.map(([name, value]) => tableRow([name, linked(value)]))),
+  Figures: ({ rows }) =>
+    make(
+      "table",
+      { class: "prose" },
+      rows.map(([name, value]) => tableRow([name, linked(value)])),
+    ),
 };
 
 function sectionContent({ sentence, blocks }) {
@@ -80,7 +90,8 @@ function sectionContent({ sentence, blocks }) {
 function finding(section) {
   const badge = section.answer && make("span", { class: `badge ${section.tone}` }, section.answer);
   const hasFaultyCores = section.title === "Feasible" && faultyCores.length > 0;
-  const toCores = hasFaultyCores && button(`List the ${counted(faultyCores.length, data.core_word)}`, revealFaultyCores);
+  const toCores =
+    hasFaultyCores && button(`List the ${counted(faultyCores.length, data.core_word)}`, revealFaultyCores);
   const content = make("div", {}, sectionContent(section), toCores);
   return make("div", { class: "finding", "data-title": section.title }, make("h3", {}, section.title, badge), content);
 }
@@ -93,7 +104,10 @@ function showDescription() {
   const { headline, tone, context, sections } = data.description;
   const findings = make("div", { id: "findings" });
   add(byId("summary"), make("h2", { id: "headline", class: tone }, headline), hint(context.join(" ")), findings);
-  add(byId("cost"), hint(`From published figures, and not measured on a chip. The model's step is ${quantity(data.dt, "s")}.`));
+  add(
+    byId("cost"),
+    hint(`From published figures, and not measured on a chip. The model's step is ${quantity(data.dt, "s")}.`),
+  );
   for (const section of sections) {
     if (section.title in OWN_CARDS) {
       add(byId(OWN_CARDS[section.title]), make("h2", {}, section.title), sectionContent(section));

@@ -34,6 +34,8 @@ function rampEnds(measure) {
 const linkValues = plan ? (plan.link_shares ?? plan.load) : [];
 const busiestLink = greatest(linkValues);
 
+const longestCoreLabel = String(Math.max(greatest(plan?.core_labels.length ? plan.core_labels : allCores), 10)).length;
+
 const weightsOf = ([columns, encoded]) => ({ columns, weights: new Int8Array(fromBase64(encoded).buffer) });
 
 // A pixel for each synapse: blue or red by its sign, and the more opaque the stronger it is.
@@ -116,7 +118,10 @@ class FloorView {
   bringIntoView(points) {
     if (!points.length) return;
     const box = boxAround(points);
-    const scale = Math.min(Math.max(this.scale, SCALE_OF_A_CHOICE / plan.core_height), Math.max(this.scaleThatFits(box), this.fittedScale));
+    const scale = Math.min(
+      Math.max(this.scale, SCALE_OF_A_CHOICE / plan.core_height),
+      Math.max(this.scaleThatFits(box), this.fittedScale),
+    );
     const isSeen = points.every((point) => this.isInView(point, 0));
     if (isSeen && this.scale * plan.core_height >= SCALE_OF_A_CHOICE / 2) return;
     this.centreOn(box, scale);
@@ -236,10 +241,11 @@ class FloorView {
     plan.idle.forEach((centre) => this.isInView(centre, reach) && context.rect(...this.rectangle(centre)));
     context.stroke();
 
+    const isDimming = this.chosen && this.chosen.cores.size !== 1; // a single core gets an outline instead
     const ends = this.measure && rampEnds(this.measure);
     plan.cores.forEach((centre, core) => {
       if (!this.isInView(centre, reach)) return;
-      context.globalAlpha = this.chosen && !this.chosen.cores.has(core) ? DIMMED : 1;
+      context.globalAlpha = isDimming && !this.chosen.cores.has(core) ? DIMMED : 1;
       const bands = this.bands(core, ends);
       const total = bands.reduce((sum, band) => sum + band.size, 0);
       let from = 0;
@@ -254,15 +260,21 @@ class FloorView {
     context.globalAlpha = 1;
     if (this.chosen?.cores.size === 1) {
       const [core] = this.chosen.cores;
-      context.strokeStyle = themed("ink");
-      context.lineWidth = 2;
-      context.strokeRect(...this.rectangle(plan.cores[core]));
+      const [x, y, width, height] = this.rectangle(plan.cores[core]);
+      for (const [colour, lineWidth] of [
+        ["card", 6],
+        ["ink", 2.5],
+      ]) {
+        context.strokeStyle = themed(colour);
+        context.lineWidth = lineWidth;
+        context.strokeRect(x - 3, y - 3, width + 6, height + 6);
+      }
     }
   }
 
   drawCoreLabel(context, core, fill) {
     const text = String(plan.core_labels[core] ?? core);
-    const pixels = Math.min((1.4 * this.scale) / Math.max(text.length, 2), LABEL_PIXELS.most);
+    const pixels = Math.min((1.4 * this.scale) / longestCoreLabel, LABEL_PIXELS.most);
     if (pixels < LABEL_PIXELS.least) return;
     context.font = font(pixels);
     context.textAlign = "center";
@@ -285,7 +297,11 @@ class FloorView {
       const isLower = frame % 2 === 1; // the circuits lie between two arrays, so the labels go outside
       context.fillText(text, x, isLower ? this.toPixels(left, bottom)[1] + 9 : y - 8);
     } else if (isBox) {
-      context.fillText(text, x + 4, y + clamp(0.7 * this.scale, 5, 10));
+      const labelY = y + clamp(0.7 * this.scale - 6, 0, 10); // on the frame's edge, if there is no room inside
+      context.strokeStyle = themed("card");
+      context.lineWidth = 4;
+      context.strokeText(text, x + 4, labelY);
+      context.fillText(text, x + 4, labelY);
     } else {
       context.fillText(text, x, y + 0.17 * (bottom - top) * this.scale);
     }

@@ -7,6 +7,7 @@ const MOST_ACROSS = 4; // populations in a row
 const LONGEST_NAME = 20;
 const LONGEST_CAPTION = 24;
 const SHRINKING = 0.75; // the drawing shrinks this far to fit, and beyond that it scrolls
+const DOTS_GROWTH = 1.8; // a drawing of dots grows this far to fill its card
 const BEND = 0.18; // of an edge, as a share of its length
 const LABELLED_BOX = { width: 136, height: 36 };
 const DOT = { width: 14, height: 14 };
@@ -160,13 +161,24 @@ function showGraph() {
   const boxes = places.map((place, population) => populationBox(population, place));
   const arrowGroup = svg("g", { fill: "none" }, arrows(places));
   const heads = svg("defs", {}, SIGN_COLOURS.map(arrowHead));
-  const [left, spanX] = centredRange(places.map(([x]) => x), box.width / 2 + 40);
-  const [top, spanY] = centredRange(places.map(([, y]) => y), box.height);
-  const style = `min-width: ${SHRINKING * spanX}px; max-width: ${spanX}px`;
+  const [left, spanX] = centredRange(
+    places.map(([x]) => x),
+    box.width / 2 + 40,
+  );
+  const [top, spanY] = centredRange(
+    places.map(([, y]) => y),
+    box.height,
+  );
+  const style = `min-width: ${SHRINKING * spanX}px; max-width: ${(isLabelled ? 1 : DOTS_GROWTH) * spanX}px`;
   const drawing = svg("svg", { viewBox: `${left} ${top} ${spanX} ${spanY}`, style }, heads, arrowGroup, boxes);
   const signs = ["inhibits", "does both, or neither", "excites"];
   const key = signs.map((sign, number) => make("span", {}, swatch(SIGN_COLOURS[number]), sign)).reverse();
-  const shapes = make("span", { class: "hint" }, "A rounded box is a source of spikes.");
+  const shapes = make(
+    "span",
+    { class: "hint" },
+    "A rounded box is a source of spikes.",
+    !isLabelled && " Choose one for its name.",
+  );
   const frame = make("div", { id: "graph" }, drawing);
   add(byId("network"), make("div", { class: "legend" }, key, shapes), frame);
   frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2;

@@ -6,7 +6,10 @@ const FLOOR_HELP =
   "With the keyboard, use the arrows, + and −, 0 to fit, and Enter to choose.";
 
 function scaleKey(low, from, to, high) {
-  const ramp = make("span", { class: "ramp", style: `background: linear-gradient(90deg, var(--${from}), var(--${to}))` });
+  const ramp = make("span", {
+    class: "ramp",
+    style: `background: linear-gradient(90deg, var(--${from}), var(--${to}))`,
+  });
   return make("span", { class: "scale" }, low, ramp, high);
 }
 
@@ -24,9 +27,10 @@ function populationKey() {
 function measureKey(measure) {
   const { top, over } = rampEnds(measure);
   const late = measure.values.filter((value) => value > measure.capacity).length;
-  const capacity = amountText(measure, measure.capacity);
+  const capacity = measure.is_limit && ` of ${amountText(measure, measure.capacity)}`;
+  const scale = scaleKey("0", "low", "high", levelText(measure, top).replace("100.0%", "100%"));
   return [
-    make("span", {}, `${capitalised(data.core_word)}: `, scaleKey("0%", "low", "high", top === 1 ? "100%" : percent(top)), ` of ${capacity}`),
+    make("span", {}, `${capitalised(data.core_word)}: `, scale, capacity),
     over && make("span", {}, `${whole(late)} too slow: `, scaleKey("100%", "over", "far-over", percent(over))),
   ];
 }
@@ -36,8 +40,8 @@ function linkKey() {
   const top = plan.link_shares ? percent(busiestLink) : whole(busiestLink);
   const unit = plan.link_shares ? "of their capacity, in the validated run" : plan.load_unit;
   return [
-    make("span", {}, "Links: ", scaleKey("0", "quiet-link", "busy-link", top), ` ${unit}`),
-    plan.full_links.length > 0 && make("span", {}, swatch("var(--red)"), "a link that would lose spikes"),
+    make("span", {}, `${capitalised(plan.link_words[1])}: `, scaleKey("0", "quiet-link", "busy-link", top), ` ${unit}`),
+    plan.full_links.length > 0 && make("span", {}, swatch("var(--red)"), "would lose spikes"),
   ];
 }
 
@@ -53,8 +57,8 @@ function describePoint(view, point) {
   const { core, link, frame } = partAt(point);
   if (core !== undefined) {
     const share = view.measure && shareOf(view.measure, core);
-    const value = share === undefined ? [] : [`${view.measure.name} ${percent(share)}`];
-    return `${plan.names[core]}: ${[aboutCoreInBrief(core), ...value, ...(plan.faults[core] ?? [])].join("; ")}`;
+    const value = share === undefined ? [] : [`${view.measure.name} ${levelText(view.measure, share)}`];
+    return `${plan.names[core]}: ${[holdings(core), ...value, ...(plan.faults[core] ?? [])].join("; ")}`;
   }
   if (link !== undefined) return `${plan.link_names[link]}: ${linkLoads(link).join("; ")}`;
   if (frame === undefined) return "";
@@ -79,7 +83,11 @@ function showMachine() {
   const basis = hint();
 
   const names = [...plan.measures.map((measure) => measure.name), "population"];
-  const colouring = make("select", { id: "colouring", onchange: recolour }, names.map((name) => make("option", {}, name)));
+  const colouring = make(
+    "select",
+    { id: "colouring", onchange: recolour },
+    names.map((name) => make("option", {}, name)),
+  );
   if (plan.measures[0]?.kind !== "time") colouring.value = "population";
   function recolour() {
     view.measure = plan.measures[colouring.selectedIndex];
@@ -89,7 +97,11 @@ function showMachine() {
     view.drawSoon();
   }
 
-  const zooming = zoomButtons((factor) => view.zoom(factor), () => view.fit(), "Fit");
+  const zooming = zoomButtons(
+    (factor) => view.zoom(factor),
+    () => view.fit(),
+    "Fit",
+  );
   const controls = make("div", { class: "controls" }, make("label", {}, "Colour by ", colouring), zooming);
   add(byId("machine"), controls, view.canvas, status, legend, basis, hint(FLOOR_HELP));
 

@@ -2,6 +2,7 @@
 
 const CORE_REACH = 0.58; // from its centre, in its widths and heights: the pointer may miss a core slightly
 const LINK_REACH = 0.3; // in heights of a core
+const MOST_NAMES = 3; // of the populations on a core, in a brief text
 
 const allCores = plan ? [...plan.cores.keys()] : [];
 const faultyCores = allCores.filter((core) => core in plan.faults);
@@ -17,13 +18,18 @@ function populationsOn(core) {
   return numbers.filter((number) => number !== undefined);
 }
 
-function holdings(core) {
-  const names = plan.holds[core].map(([name]) => (populationNumber.has(name) ? name : "added neurons"));
-  return [...new Set(names)].join(", ");
+function namesOn(core) {
+  return [...new Set(plan.holds[core].map(([name]) => (populationNumber.has(name) ? name : "added neurons")))];
 }
 
-// A core's name, and what tells it from the others.
-const aboutCoreInBrief = (core) => plan.remarks[core] ?? holdings(core);
+// What a core holds, in a few words.
+function holdings(core) {
+  const names = namesOn(core);
+  const leftOut = names.length > MOST_NAMES ? ` and ${whole(names.length - MOST_NAMES)} more` : "";
+  return plan.contents[core] ?? names.slice(0, MOST_NAMES).join(", ") + leftOut;
+}
+
+const countedLinks = (number) => `${whole(number)} ${plan.link_words[number === 1 ? 0 : 1]}`;
 
 // The links that a core's spikes cross. Each is stored as the gap from the last.
 function routeOf(core) {
@@ -45,6 +51,10 @@ function shareOf(measure, core) {
 
 const amountText = (measure, amount) => (measure.kind === "time" ? quantity(amount, "s") : whole(amount));
 
+// A share means something only where there is a limit. Elsewhere the amount itself is given.
+const levelText = (measure, share) =>
+  measure.is_limit ? percent(share) : amountText(measure, share * measure.capacity);
+
 // The box around some points. There can be too many to pass to Math.min at once.
 function boxAround(points) {
   const box = { left: Infinity, right: -Infinity, top: Infinity, bottom: -Infinity };
@@ -58,7 +68,10 @@ function boxAround(points) {
 }
 
 const frameBoxes = (plan?.frames ?? []).map((frame) => boxAround(frame.corners));
-const linkEnds = ([x0, y0, x1, y1]) => [[x0, y0], [x1, y1]];
+const linkEnds = ([x0, y0, x1, y1]) => [
+  [x0, y0],
+  [x1, y1],
+];
 const isInBox = (box, [x, y]) => x >= box.left && x <= box.right && y >= box.top && y <= box.bottom;
 const coresIn = (frame) => allCores.filter((core) => isInBox(frameBoxes[frame], plan.cores[core]));
 
@@ -73,7 +86,10 @@ function boxInUse() {
     const isAboveOrBelow = box.top > used.bottom + reach || box.bottom < used.top - reach;
     return frame.weights || !(isBeside || isAboveOrBelow);
   });
-  const margins = [[used.left - 1, used.top - reach], [used.right + 1, used.bottom + reach]];
+  const margins = [
+    [used.left - 1, used.top - reach],
+    [used.right + 1, used.bottom + reach],
+  ];
   return boxAround([...margins, ...touched.flatMap((frame) => frame.corners)]);
 }
 

@@ -1,4 +1,4 @@
-// Finds a population, a core, a chip or a link by its name. Punctuation does not count, so 2,3,4 finds "core (2, 3, 4)".
+// Finds a population, a core, a chip or a link by name. Punctuation does not count, so 2,3,4 finds "core (2, 3, 4)".
 
 const MOST_MATCHES = 8;
 
@@ -15,8 +15,12 @@ function matchOf(wanted, words) {
 }
 
 function searchable() {
-  const entries = populations.map((node, population) => ({ name: node.name, note: node.model, choice: { population } }));
-  for (const core of allCores) entries.push({ name: plan.names[core], note: aboutCoreInBrief(core), choice: { core } });
+  const entries = populations.map((node, population) => ({
+    name: node.name,
+    note: node.model,
+    choice: { population },
+  }));
+  for (const core of allCores) entries.push({ name: plan.names[core], note: holdings(core), choice: { core } });
   plan?.frames.forEach(({ label }, frame) => entries.push({ name: label, choice: { frame } }));
   plan?.link_names.forEach((name, link) => entries.push({ name, choice: { link } }));
   return entries.map((entry) => ({ ...entry, words: wordsOf(entry.name) }));
@@ -57,7 +61,11 @@ function showSearch() {
     const leftOut = matches.length - MOST_MATCHES;
     const remark = (text) => make("li", { class: "hint" }, text);
     refill(listbox, matches.slice(0, MOST_MATCHES).map(option));
-    add(listbox, leftOut > 0 && remark(`and ${whole(leftOut)} more`), !matches.length && remark("Nothing has that name."));
+    add(
+      listbox,
+      leftOut > 0 && remark(`and ${whole(leftOut)} more`),
+      !matches.length && remark("Nothing has that name."),
+    );
     input.setAttribute("aria-activedescendant", matches.length ? `match${selected}` : "");
     setOpen(input.value.trim() !== "");
   }

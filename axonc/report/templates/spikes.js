@@ -154,9 +154,12 @@ function rasterCaption(view) {
   const sum = (count) => view.spikesInView.reduce((total, { counts }) => total + count(...counts), 0);
   const spikes = sum((first, second) => first + second);
   const unmatched = sum((first, second) => Math.abs(first - second));
-  sentences.push(spikes ? `Here ${percent(1 - unmatched / spikes)} of the spikes are on the same step.` : "It has no spikes.");
+  sentences.push(
+    spikes ? `Here ${percent(1 - unmatched / spikes)} of the spikes are on the same step.` : "It has no spikes.",
+  );
   const overall = data.run.populations.find(({ name }) => name === excerpt.population)?.coincidence ?? null;
-  if (view.names === RUN_NAMES && overall !== null) sentences.push(`Over all neurons and the whole run, ${percent(overall)} are.`);
+  if (view.names === RUN_NAMES && overall !== null)
+    sentences.push(`Over all neurons and the whole run, ${percent(overall)} are.`);
   return sentences.join(" ");
 }
 
@@ -174,7 +177,14 @@ function rasterKey(view, update) {
     }
     const box = make("input", { type: "checkbox", checked: view.isShown[number] && "", onchange });
     const half = number ? "lower" : "upper";
-    return make("label", {}, box, " ", swatch(`var(--${number ? "on-chip" : "written"})`), `${view.names[run]} (${half} half of a row)`);
+    return make(
+      "label",
+      {},
+      box,
+      " ",
+      swatch(`var(--${number ? "on-chip" : "written"})`),
+      `${view.names[run]} (${half} half of a row)`,
+    );
   });
   return [runs, make("span", {}, swatch("var(--shared)"), "the same in both")];
 }
@@ -192,7 +202,9 @@ function showSpikes() {
   const caption = make("p", { id: "excerpt" });
   const status = make("p", { id: "spike", class: "hint status", "aria-live": "polite" });
   const jumps = [-1, 1].map((direction) => {
-    return button(direction > 0 ? "Next difference" : "Previous difference", () => mark(view.nextDifference(direction)));
+    return button(direction > 0 ? "Next difference" : "Previous difference", () =>
+      mark(view.nextDifference(direction)),
+    );
   });
 
   function update() {
@@ -202,22 +214,29 @@ function showSpikes() {
     status.textContent = view.marked ? `In the ring, ${describeSpike(view, view.marked.step, view.marked.neuron)}` : "";
     jumps.forEach((jump, number) => jump.toggleAttribute("disabled", !view.nextDifference(number ? 1 : -1)));
   }
-  const updating = (change) => (...given) => {
-    change(...given);
-    update();
-  };
+  const updating =
+    (change) =>
+    (...given) => {
+      change(...given);
+      update();
+    };
   const mark = updating((spike) => {
     view.marked = spike;
     view.showAround(spike.step);
   });
   const open = updating((excerpt, stretch) => {
     view.open(excerpt, stretch);
-    excerpt.windows.forEach((own, number) => windowButtons.children[number].setAttribute("aria-pressed", own === stretch));
+    excerpt.windows.forEach((own, number) =>
+      windowButtons.children[number].setAttribute("aria-pressed", own === stretch),
+    );
     refill(key, rasterKey(view, update));
   });
   function openPopulation() {
     const excerpt = excerpts[rasterChoice.selectedIndex];
-    refill(windowButtons, excerpt.windows.map((stretch) => button(WINDOW_TITLES[stretch.around], () => open(excerpt, stretch))));
+    refill(
+      windowButtons,
+      excerpt.windows.map((stretch) => button(WINDOW_TITLES[stretch.around], () => open(excerpt, stretch))),
+    );
     open(excerpt, excerpt.windows[0]);
   }
 
@@ -230,7 +249,9 @@ function showSpikes() {
     if (isInside) status.textContent = capitalised(describeSpike(view, step, neuron));
   }
   followGestures(view.canvas, {
-    move: updating((dx) => view.showAround(view.start + view.scales.valueX(0) - view.scales.valueX(dx), view.length, 0)),
+    move: updating((dx) =>
+      view.showAround(view.start + view.scales.valueX(0) - view.scales.valueX(dx), view.length, 0),
+    ),
     zoom: updating((factor, [x]) => view.zoom(factor, view.scales.valueX(x))),
     fit: showAll,
     point,
@@ -248,8 +269,16 @@ function showSpikes() {
     });
   }
 
-  fill(rasterChoice, { onchange: openPopulation }, excerpts.map((excerpt) => make("option", {}, excerpt.population)));
-  const zooming = zoomButtons(updating((factor) => view.zoom(factor)), showAll, "All steps");
+  fill(
+    rasterChoice,
+    { onchange: openPopulation },
+    excerpts.map((excerpt) => make("option", {}, excerpt.population)),
+  );
+  const zooming = zoomButtons(
+    updating((factor) => view.zoom(factor)),
+    showAll,
+    "All steps",
+  );
   const population = make("label", {}, "Population ", rasterChoice);
   add(
     section,

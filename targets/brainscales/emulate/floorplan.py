@@ -68,6 +68,7 @@ def floorplan(decoded_runs: Sequence[DecodedRun], numbering: Numbering) -> Floor
         core_height=_CIRCUIT_HEIGHT,
         core_labels=[circuit for _, circuit in cores],
         link_names=_bus_names(decoded_runs),
+        link_words=("bus", "buses"),
         labels=[label for origin in origins for label in _labels(origin)],
         key=_KEY,
     )

@@ -51,8 +51,9 @@ def floorplan(profile: Profile, holds: Sequence[Mapping[str, int]]) -> Floorplan
         load=np.bincount(rank[:dpus]),
         load_unit="DPUs that every transfer serves",
         route=lambda dpu: rank[dpu : dpu + 1],
-        remarks=[f"on chip {chip[dpu]} of rank {rank[dpu]}" for dpu in range(dpus)],
+        places=[f"chip {chip[dpu]} of rank {rank[dpu]}" for dpu in range(dpus)],
         link_names=[f"the bus between the host and rank {number}" for number in range(ranks)],
+        link_words=("bus", "buses"),
         links_are_one_way=False,
         key=_KEY,
     )

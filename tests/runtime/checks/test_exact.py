@@ -89,6 +89,8 @@ def test_statistics():
     spikes = np.array([[0, step, neuron] for step, neuron in [(0, 0), (0, 1), (1, 0), (4, 0), (5, 1)]])
     assert mean_rate(spikes, range(2), range(10), 0.1) == 2.5
     assert mean_cv(spikes, range(2), range(10)) == 0.5
+    with_a_burst = np.concatenate([[(0, 0, 2)] * 3, spikes])
+    assert mean_cv(with_a_burst, range(3), range(10)) == 0.5
     assert coincidence(spikes, spikes[:3]) == (0.75, 4)
 
 
