@@ -43,7 +43,9 @@ def core_loads(build: Build, plan: Floorplan, validation: Result | None) -> Core
 
     capacities = {use["resource"]: use["capacity"] for use in build.summary["usage"]}
     resources = {name: (used, capacities[name]) for name, used in per_core["usage"].items()} | dict(plan.usage)
-    in_use = {name: (used, capacity) for name, (used, capacity) in resources.items() if capacity and np.any(used)}
+    in_use = {
+        name: (used, capacity) for name, (used, capacity) in resources.items() if 0 < capacity < np.inf and np.any(used)
+    }
     memories = [Measure(name, "resource", used, capacity) for name, (used, capacity) in in_use.items()]
     return CoreLoads([*times, *memories], _faults(in_run))
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from axonc import Build
 from axonc.cli import text
 from axonc.report.description.blocks import Description
 from axonc.report.description.figures import figures
@@ -73,3 +74,20 @@ def test_only_a_terminal_gets_colour(monkeypatch):
     assert "\x1b[31m" in next(text.lines(failed))
     monkeypatch.setenv("NO_COLOR", "1")
     assert list(text.lines(failed)) == ["FAILED"]
+
+
+def test_a_core_is_found_by_its_name_and_every_core_can_be_shown(tmp_path):
+    """No binary has both this neuron and this rule, so its slice takes two cores."""
+    (tmp_path / "net.nn").write_text(
+        "population x[20] = poisson(50 Hz); population c[20] = lif_alpha()\n"
+        "connect x -> c : all(), weight = 100 pA, rule = multiplicative_stdp()"
+    )
+    built = tmp_path / "built"
+    assert command("compile", tmp_path / "net.nn", "-t", "spinnaker", "-o", built, "--json").json["cores"] == 3
+    names = Build(built).emulator().floorplan().names
+    shown = [command("inspect", built, "--core", number).out for number in range(3)]
+    assert len(set(names)) == 3 and shown[2] in shown[:2]
+    for name, tables in zip(names, shown, strict=True):
+        assert command("inspect", built, "--core", name.removeprefix("core ").replace(" ", "")).out == tables
+    assert "fits 3 cores" in command("inspect", built, "--core", "core").err
+    assert f"a name such as '{names[0]}'" in command("inspect", built, "--core", "9,9,9").err
