@@ -32,6 +32,10 @@ _GW_SIGNS = 2**25
 _GW_STEPS = (2**8, 2**15)
 _RELAXATION_ITERATIONS = 300
 
+# An analog circuit has its own noise and mismatch, which the mean of several circuits for one node lessens.
+_ANALOG_CIRCUITS = 512
+_MOST_COPIES = 8
+
 # By default, Trevisan learns for this long for each node of the largest component, within these numbers of steps.
 _TREVISAN_STEPS_PER_NODE = 1600
 _TREVISAN_STEPS = (50_000, 1_000_000)
@@ -65,11 +69,16 @@ def maxcut_gw(
     net = Builder(duration=(_WARM_UP + steps) * nn.steps, seed=seed)
     spiking = chip(target).programmable  # otherwise the host reads the signs from the voltages
     vectors = _relax(adjacency, np.random.default_rng(seed))
-    vertices = net.add("cut", nn.lif_gw(vectors, spiking, *device)).vertices
+    copies = int(np.clip(_ANALOG_CIRCUITS // len(nodes), 1, _MOST_COPIES)) if chip(target).analog else 1
+    vertices = net.add("cut", nn.lif_gw(np.tile(vectors, (copies, 1)), spiking, *device)).vertices
     net.record(vertices if spiking else vertices.v)
 
     def decode(recording: Recording) -> Cut:
-        signs = raster(recording, "cut.vertices", len(nodes)) if spiking else _voltages(recording, device, target) >= 0
+        if spiking:
+            signs = raster(recording, "cut.vertices", len(nodes))
+        else:
+            voltages = _voltages(recording, device, target)
+            signs = voltages.reshape(recording.trials, recording.steps, copies, len(nodes)).sum(axis=2) >= 0
         first_step = min(_WARM_UP, recording.steps - 1)
         sides = signs[:, first_step:].reshape(-1, len(nodes))
         return _best(nodes, adjacency, sides, vectors)

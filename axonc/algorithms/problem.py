@@ -43,7 +43,8 @@ class Problem(Generic[Answer]):
     """`network` is the variant that suits `target`. `decode` reads a recording of it, from any engine or chip.
 
     Where the time needed is not known, `solve` tries each length of run in `attempts`, until `settled` gives the steps
-    after which the recording held its answer.
+    after which the recording held its answer. Where a run shows a chip's own errors, `corrected` gives the problem that
+    makes up for them, which `solve` then takes on.
     """
 
     network: Network
@@ -54,6 +55,7 @@ class Problem(Generic[Answer]):
     settled: Callable[[Recording], int | None] = lambda recording: recording.steps
     target_options: Mapping[str, object] = field(default_factory=dict)  # what `solve` gives `-O`, unless told otherwise
     standard_error: Callable[[Recording], Array | None] = lambda recording: None
+    corrected: Callable[[Recording], "Problem[Answer] | None"] = lambda recording: None
 
     def solve(self, *, virtual_chip: int | None = None, **options: Any) -> Solution[Answer]:
         """Runs in floating point, or compiles for the target and emulates. `options` are those of `axonc.compile`.
@@ -68,8 +70,8 @@ class Problem(Generic[Answer]):
         attempts = self.attempts or (self.network.steps,)
         build = None
         if self.target:
-            options["options"] = {**self.target_options, **(options.get("options") or {})}
-            build = compile(replace(self.network, steps=attempts[0]), self.target, **options)
+            merged = {**options, "options": {**self.target_options, **(options.get("options") or {})}}
+            build = compile(replace(self.network, steps=attempts[0]), self.target, **merged)
             if virtual_chip is not None:
                 build = build.on_virtual_chip(virtual_chip)
         for steps in attempts:
@@ -78,6 +80,10 @@ class Problem(Generic[Answer]):
             if settled_after:
                 break
         steps_taken = (settled_after or steps) * self.trials
+        successor = self.corrected(recording)
+        if successor:
+            solution = successor.solve(virtual_chip=virtual_chip, **options)
+            return replace(solution, steps=steps_taken + solution.steps)
         return Solution(self.decode(recording), steps_taken, recording, build, self.standard_error(recording))
 
 

@@ -2,6 +2,9 @@
 
 Each atom of the dictionary is a neuron. It is driven by the atom's match with the signal, less the penalty, and is
 inhibited by each other neuron as far as their atoms overlap. The firing rates settle at the minimum z.
+
+An analog chip's mismatch makes it settle a few percent off. The objective's gradient at that z is the drive that each
+neuron lacked, so the host adds it and runs the chip again. This is iterative refinement, and a few runs are enough.
 """
 
 from collections.abc import Callable
@@ -37,6 +40,7 @@ _ANALOG_SLOWING = 16
 
 _SETTLED = 0.003  # the share of the objective that the last three quarters of a run may still gain
 _ANALOG_MEMBRANE = 1500  # steps: the longest time constant beside which the chip's refractory period is one step
+_MOST_CORRECTIONS = 5
 
 
 def lasso(
@@ -135,6 +139,11 @@ class _Objective:
         gram_times_z = z + self.inhibition(z)
         return self.at_zero + float(np.sum(z * (gram_times_z / 2 - self.drive)))
 
+    def lacking_drive(self, z: Array) -> Array:
+        """What each drive must gain, for a chip that gave z to give the minimum. A silent atom cannot fall."""
+        downhill = self.drive - z - self.inhibition(z)
+        return np.where(z > 0, downhill, np.maximum(downhill, 0))
+
     @property
     def stiffness(self) -> float:
         """The largest eigenvalue of the overlaps, by power iteration. Quicker synapses would make the rates ring."""
@@ -184,9 +193,6 @@ def _competition(
     theta = bound * slowing  # the z that a spike in every step stands for
 
     attempts = growing(_MOST_TAUS * tau, _USUAL_TAUS * tau) if steps is None else (count("steps", steps),)
-    net = Builder(duration=attempts[0] * nn.steps)
-    solver = net.add("lasso", nn.lca(drive / theta, overlap, 1, tau, traits.programmable, leak))
-    net.record(solver.atoms)
 
     def estimate(recording: Recording, stop: int) -> Array:
         """z, from the rates up to step `stop`. The first quarter is left out, since it has not settled."""
@@ -201,8 +207,7 @@ def _competition(
         late = objective(estimate(recording, recording.steps))
         return recording.steps if early - late <= _SETTLED * late else None
 
-    def decode(recording: Recording) -> Array:
-        z = estimate(recording, recording.steps)
+    def answer(recording: Recording, z: Array) -> Array:
         if z.max() > _SATURATED * bound:
             warn(f"an atom reached the bound of {bound:.3g}, so z is not the optimum", help="give a higher largest=")
         elif steps is None and not settled(recording):
@@ -213,4 +218,24 @@ def _competition(
         of_atoms, of_negatives = np.split(z, 2)
         return np.asarray(of_atoms - of_negatives)
 
-    return Problem(net.build(), decode, target, attempts=attempts, settled=settled)
+    def problem(own_drive: Array, earlier: list[Array]) -> Problem[Array]:
+        """`earlier` has the z of each run whose errors `own_drive` makes up for."""
+        net = Builder(duration=attempts[0] * nn.steps)
+        solver = net.add("lasso", nn.lca(own_drive / theta, overlap, 1, tau, traits.programmable, leak))
+        net.record(solver.atoms)
+
+        def decode(recording: Recording) -> Array:
+            best = min([estimate(recording, recording.steps), *earlier], key=objective)
+            return answer(recording, best)
+
+        def corrected(recording: Recording) -> Problem[Array] | None:
+            if not traits.analog or len(earlier) == _MOST_CORRECTIONS:
+                return None
+            z = estimate(recording, recording.steps)
+            if earlier and abs(objective(earlier[-1]) - objective(z)) <= _SETTLED * objective(z):
+                return None
+            return problem(own_drive + objective.lacking_drive(z), [*earlier, z])
+
+        return Problem(net.build(), decode, target, attempts=attempts, settled=settled, corrected=corrected)
+
+    return problem(drive, [])

@@ -23,7 +23,8 @@ import numpy as np
 
 from axonc.compiler.arrays import compact
 from axonc.compiler.diagnostics import Span
-from axonc.compiler.ir.expr import Expr, clip, const, maximum, minimum, rint, select, sqrt, substitute, var
+from axonc.compiler.ir.expr import Expr, const, maximum, minimum, rint, select, sqrt, substitute, var
+from axonc.compiler.ir.limits import marked, saturated
 from axonc.compiler.ir.model import DEFAULT_PORT, DT, RANDOM_PARAMS, Dynamics, Hold, Model, Port, Variable, random_bits
 from axonc.compiler.ir.network import Population
 from axonc.compiler.ir.random import uniform
@@ -145,11 +146,16 @@ def _compartment(
     """The rates of its states, per microsecond, and their assignments. They are written as a soma's, and renamed."""
     rates = _rates(features)
     step = _arrivals(features, analog, profile, scales_with_capacitance=morphology != POINT)
+    limit = morphology.name("v", number)
     if analog:
         # Each step's noise makes up for what the leak takes, so the spread of v stays as the profile gives it.
         spread = profile.spreads.membrane_noise * sqrt(1 - exp(-2 * DT * _PER_SECOND / var("tau_m")))
         noise = spread * normal_quantile(uniform(random_bits(number)))
-        step["v"] = clip(step.get("v", var("v")) + noise, *profile.membrane)
+        step["v"] = saturated(step.get("v", var("v")) + noise, *profile.membrane, limit)
+    else:  # the ideal membrane goes on, and only notes where a real one would saturate
+        v = step.get("v", var("v"))
+        lowest, highest = profile.membrane
+        step["v"] = marked(v, (v < lowest) | (v > highest), limit)
     if features.plateau:
         step |= _plateau(step.get("v", var("v")))
 

@@ -10,7 +10,7 @@ from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.model import DEFAULT_PORT
 from axonc.compiler.ir.network import SPIKES, Network, Population, Projection
 from axonc.compiler.ir.types import Array
-from axonc.compiler.lowered import Calibration, Change, Lowered, View, lower_probes
+from axonc.compiler.lowered import Calibration, Change, Limits, Lowered, View, lower_probes
 from axonc.targets.brainscales import hardware as hw
 from axonc.targets.brainscales.format.circuit import CHIP_SETTINGS, circuits
 from axonc.targets.brainscales.format.generators import at_rate, nearest_timing
@@ -90,7 +90,7 @@ def lower(network: Network, profile: Profile, options: Options, calibrate: Calib
         tuning = tunings[name]
         populations[name] = circuits(name, population.shape, tuning.values | chip, profile, population.span)
         changes += tuning.changes
-        views[name] = View(tuning.readouts)
+        views[name] = View(tuning.readouts, limits=Limits(foreseen=tuple(tuning.saturating)))
     for rounded in static:
         changes.append(rounded.change)
         views[rounded.projection.name] = View(synapses={"weight": rounded.weight})

@@ -46,6 +46,7 @@ class Tuning:
     pulses: dict[Feed, Array]  # counts / us for a weight of 1. Times a weight, it is negative on the inhibitory input
     readouts: dict[str, Readout]
     changes: list[Change]
+    saturating: list[str]  # the membranes whose saturation those changes list
 
 
 class Load(NamedTuple):
@@ -113,7 +114,7 @@ def tune(neuron: Neuron, load: Load, clock: Clock, profile: Profile, calibrate: 
     counts = _VoltageMap(scale, _floor(profile) - bottom * scale, profile.potential_step)
     counts = replace(counts, shift=counts.shift + _resting(soma, counts, profile) - counts.exact(soma.rest))
 
-    whole = Tuning(dict(morphology.values), {}, {}, [])
+    whole = Tuning(dict(morphology.values), {}, {}, [], [])
     for number, own in enumerate(needs):
         part = _settings(own, counts, profile)
         whole.values.update({morphology.name(name, number): value for name, value in part.values.items()})
@@ -121,6 +122,7 @@ def tune(neuron: Neuron, load: Load, clock: Clock, profile: Profile, calibrate: 
         for state, readout in part.readouts.items():
             whole.readouts[state] = replace(readout, state=morphology.name(readout.state, number))
         whole.changes.extend(change for change in part.changes if change not in whole.changes)
+        whole.saturating.extend(morphology.name(name, number) for name in part.saturating)
     return whole
 
 
@@ -180,10 +182,16 @@ def _settings(needs: _Needs, counts: _VoltageMap, profile: Profile) -> Tuning:
     message = (
         f"'{cell.voltage}' swings over {swing.min():.0f} counts, with potentials rounded to {profile.potential_step:g}"
     )
+    # With a threshold, no scale is chosen to keep inhibition in range. Without one, the range is a trial run's.
+    saturating = []
+    if np.isfinite(cell.threshold).all():
+        saturating.append("v")
+        lowest = np.max(profile.membrane[0] * volts_per_count + volts_at_zero)
+        message += f", and saturates below {lowest:.3g} {population.model.states[cell.voltage].unit}".rstrip()
     changes = [*needs.changes, Change(population.name, message, float(max(errors)), population.span)]
     for note in (*cell.notes, *_caveats(cell, values, resting)):
         changes.append(Change(population.name, note, span=population.span))
-    return Tuning(values, pulses, readouts, changes)
+    return Tuning(values, pulses, readouts, changes, saturating)
 
 
 def _settled(adaptation: Adaptation, voltage: Array) -> Array:
