@@ -146,11 +146,22 @@ def maxcut_trevisan(
         if on_host:
             host = Builder()
             learn(host, host.population("signals", len(nodes), nn.input(values=True)))
-            recording = run(host.build(), inputs={"signals": _voltages(recording, device, target)})
+            signals = _voltages(recording, device, target)
+            if chip(target).analog:
+                signals = _with_even_gains(signals, mixing)
+            recording = run(host.build(), inputs={"signals": signals})
         learned = entry(recording, "learner.feed.weight")
         return _best(nodes, adjacency, learned >= 0, learned.T)
 
     return Problem(net.build(), decode, target)
+
+
+def _with_even_gains(signals: Array, mixing: Any) -> Array:
+    """Each analog circuit has a gain of its own, which shows in how far its variance is from what its weights give."""
+    measured = signals.var(axis=(0, 1))
+    expected = mixing.power(2).sum(axis=1)
+    gains = np.sqrt(measured / expected)
+    return np.asarray(signals * (gains.mean() / gains)) if gains.all() else signals
 
 
 def _adjacency(graph: Any, weight: str | None) -> tuple[list[Hashable], Any]:

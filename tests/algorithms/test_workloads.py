@@ -2,11 +2,13 @@
 
 import runpy
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
 
 import axonc
+from axonc.algorithms import Problem
 from axonc.targets import TARGETS
 from support.workloads import WORKLOADS
 
@@ -33,6 +35,15 @@ def test_on_each_chip(name, target):
     figure, met, solution = WORKLOADS[name](target, 103)
     assert met, figure
     assert solution.modelled_seconds > 0 and solution.modelled_joules > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if "LASSO" in name or "16 nodes" in name or name in LONG])
+def test_on_an_analog_chip_with_mismatch(name, monkeypatch):
+    monkeypatch.setattr(Problem, "solve", partialmethod(Problem.solve, virtual_chip=2))
+    figure, met, solution = WORKLOADS[name]("brainscales", 105)
+    assert met, figure
+    assert solution.build.chip_seed == 2
 
 
 @pytest.mark.parametrize("name", ["LASSO, 128 atoms", "Paths, lengths to 100", "Boltzmann, 5 units", "Random walks"])

@@ -23,7 +23,7 @@ READOUT = """
 
 def test_deep_inhibition_is_listed_and_counted_in_each_step():
     build = axonc.compile(axonc.loads(INHIBITED.format(weight=2)), "brainscales")
-    (listed,) = (change.message for change in build.changes if "saturates below" in change.message)
+    (listed,) = (change for change in build.changes if "saturates below" in change)
     floor = float(listed.split()[-2])
     ideal = axonc.run(build)
     assert ideal.cost.figures["overflows"] == (ideal["cells.v"] < floor).sum() > 10
