@@ -77,6 +77,8 @@ def require_safe_outputs(*outputs: Path | None) -> None:
 
 
 def read_inputs(items: Sequence[str] | None, bin: str | None, hold: int | None) -> dict[str, Any]:
+    if not items:  # the readers take long to import
+        return {}
     from axonc.api.sampling import samples
     from axonc.frontends.arrays import load_array
     from axonc.frontends.spike_files import SUFFIXES

@@ -146,14 +146,19 @@ def test_a_session_reads_writes_clears_and_resets_as_the_reference_does(mixed):
     assert all(np.array_equal(a, b) and a.any() for a, b in zip(*seen, strict=True))
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="no make")
+def test_the_makefile_builds_for_the_chip_and_runs_the_host(mixed):
+    folder = mixed.path / "target"
+    commands = subprocess.run(["make", "-n", "run"], cwd=folder, capture_output=True, text=True, check=True).stdout
+    assert "-mcpu=v1B -DNR_TASKLETS=16" in commands and "bin/host bin/kernel data 300" in commands
+
+
 def test_the_project_is_free_of_warnings_and_prints_its_spikes(mixed):
     folder = mixed.path / "target"
     project = Project.read(folder)
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-Isdk/host", *project.kernel_flags, "-c"]
     for source in (*project.sources("dpu"), *project.sources("host")):
         toolchain.build({**stand_ins(), **project.files}, [*flags, source])
-    commands = subprocess.run(["make", "-n", "run"], cwd=folder, capture_output=True, text=True, check=True).stdout
-    assert "-mcpu=v1B -DNR_TASKLETS=16" in commands and "bin/host bin/kernel data 300" in commands
     with closing(HostProcess(project, mixed.emulator().machine, [str(folder / "data"), "60"])) as process:
         printed = np.array(process.finish().split(), int).reshape(-1, 3)
     assert printed[:, 2].sum() == sum(counts.sum() for counts in axonc.run(mixed, steps=60).counts.values())
