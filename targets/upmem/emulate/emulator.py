@@ -15,11 +15,15 @@ from axonc.targets.upmem.emulate.floorplan import floorplan
 from axonc.targets.upmem.emulate.host_program import HostProgramEmulator
 from axonc.targets.upmem.emulate.session import UpmemSession
 
+_DPU_STEPS_PER_THREAD = 128  # in a launch; with fewer, the threads mostly wait for each other
+
 
 class UpmemEmulator(HostProgramEmulator):
     def __init__(self, folder: Path, io_map: Any) -> None:
         super().__init__(folder, io_map)
         self._files = BuildFiles(folder, io_map, self.project.tasklets)
+        dpus = self._files.dpus
+        self.parts = min(dpus, max(1, dpus * self._files.window // _DPU_STEPS_PER_THREAD))
 
     def start(self, probes: Sequence[Probe], threads: int) -> Session:
         return UpmemSession(self._files, probes, self.serve(threads))

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import warnings
 from contextlib import closing
