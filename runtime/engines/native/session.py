@@ -228,6 +228,7 @@ class NativeSession(Session):
             rows=tile.rows,
             targets=tile.targets,
             weights=tile.weights,
+            bits=tile.bits,
             window=tile.kernel and tile.kernel.new_window(tile.skipped),
         )
 

@@ -71,6 +71,7 @@ TILE = Struct(
     rows="const int64_t *",
     targets="const void *",
     weights="const void *",
+    bits="const void *",
     window="const Window *",
 )
 

@@ -19,6 +19,7 @@ from axonc.compiler.ir.mirrors import is_mirror
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.sources import expected_spikes
 from axonc.compiler.ir.types import Array
+from axonc.runtime.engines.native.bitmaps import as_bitmap, is_worth_counting
 from axonc.runtime.engines.native.convolutions import PackedKernel, packed_kernel
 from axonc.runtime.engines.native.memory import aligned, divide_up, narrowed, padded
 from axonc.runtime.engines.ranks import Ranks
@@ -37,17 +38,18 @@ _SMALLEST_POOL = 16  # targets, on average; with fewer, a matrix is as quick
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """Synapses in one of seven layouts. In all but `timed`, they have one delay.
+    """Synapses in one of eight layouts. In all but `timed`, they have one delay.
 
     - `rows`: for each source, a list of 16-bit targets.
     - `timed`: the same, but each entry is delay * the ring's stride + target.
     - `matrix`: a weight for each source and target.
     - `pooled`: a weight for each source and pool. A pool is a run of targets whose columns of the matrix are equal.
+    - `counted`: a bit for each source and target, where many sources share a weight. See `bitmaps.py`.
     - `diagonal`: source i to target i.
     - `window` and `bands`: a convolution's kernel, for few output channels and for many. See `convolutions.py`.
     """
 
-    layout: Literal["rows", "timed", "matrix", "pooled", "diagonal", "window", "bands"]
+    layout: Literal["rows", "timed", "matrix", "pooled", "counted", "diagonal", "window", "bands"]
     source: str  # a population
     target: str  # a population
     channel: str  # the input channel of the target
@@ -58,6 +60,7 @@ class Tile:
     shared_weights: bool = False  # one weight for each source, not for each synapse
     rows: Array | None = None  # where each list begins in `targets`, or where each pool begins
     targets: Array | None = None  # the lists, end to end
+    bits: Array | None = None  # of a bitmap, whose lists have only the repeated synapses
     kernel: PackedKernel | None = None  # of a convolution
     skipped: int = 0  # the convolution's outputs before the first of `onto`
 
@@ -229,6 +232,12 @@ def _lay_out(
         keys |= post
         keys.sort()
         targets = keys.astype(np.uint16)
+        takes_sums = channel not in target.model.maximum_channels
+        if takes_sums and is_worth_counting(source.model, row_weights, len(onto), len(keys)):
+            bitmap = as_bitmap(keys >> _TARGET_BITS, targets, len(sources), len(onto))
+            if bitmap is not None:
+                bits, rows, repeats = bitmap
+                return Tile("counted", *ends, onto, int(delay), row_weights, rows=rows, targets=repeats, bits=bits)
         return Tile("rows", *ends, onto, int(delay), row_weights, shared_weights=True, rows=rows, targets=targets)
 
     order = stable_order(pre, len(sources))

@@ -14,6 +14,7 @@ from axonc.compiler.ir.expr import variables
 from axonc.compiler.ir.model import FED, EmittedStep
 from axonc.compiler.ir.types import Array, Type
 from axonc.compiler.transforms.kernel import Kernel
+from axonc.runtime.engines.native import bitmaps
 from axonc.runtime.engines.native.convolutions import band_of
 from axonc.runtime.engines.native.memory import storage
 from axonc.runtime.engines.native.tiles import MOST_POOLS
@@ -84,4 +85,7 @@ class DeliveryVariant(NamedTuple):
     def source(self, name: str) -> str:
         if self.layout == "bands":
             return render(__package__, "bands.c.j2", name=name, band=band_of(self.lanes), **self._asdict())
+        if self.layout == "counted":
+            shape = {"lanes": bitmaps.LANES, "word_bits": bitmaps.WORD_BITS}
+            return render(__package__, "counted.c.j2", name=name, cell=self.cell, weight=self.weight, **shape)
         return render(__package__, "deliver.c.j2", name=name, pools=MOST_POOLS, **self._asdict())

@@ -107,3 +107,24 @@ def test_a_population_that_a_pass_added_keeps_its_own_size():
     added = replace(network["clock"], name="cells`lead-in")
     slices = share_out(replace(network, populations=(network["cells"], added)), 1, ALONE)
     assert [part.neurons for part in slices[added.name]] == [range(1)]
+
+
+@pytest.mark.parametrize(("kind", "weights", "threads"), [("float", (0.1, -0.37), 1), ("int", (3, -7), 3)])
+def test_spikes_that_are_counted_sum_as_they_do_one_by_one(kind, weights, threads):
+    """Some pairs have several synapses, a step has more spikes than one batch, and the cells do not start from 0."""
+    network = axonc.loads(f"""
+        neuron tally {{ state last: {kind} = 0; port input: {kind}; step {{ last = input }} }}
+        population early[1] = coin(0.5)
+        population many[1400] = coin(0.04)
+        population cells[1500] = tally()
+        connect early -> cells : all(), weight = {weights[1]}
+        connect many[:900] -> cells : fixed_in(200), weight = {weights[0]}
+        connect many[910:] -> cells[3:] : fixed_in(100), weight = {weights[1]}
+        record cells.last
+    """)
+    with NativeSession(network, network.probes, threads) as session:
+        assert "counted" in {tile.layout for tiles in session._compiled.tiles.values() for tile in tiles}
+        found = session.advance(20, {}).traces["cells.last"]
+    expected = ReferenceSession(network, network.probes).advance(20, {}).traces["cells.last"]
+    assert len(np.unique(expected)) > 50
+    np.testing.assert_array_equal(found, expected)
