@@ -16,7 +16,7 @@ from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.connectors import Connector, Wiring
 from axonc.compiler.ir.evaluate import evaluate
 from axonc.compiler.ir.expr import Expr, lookup, rewrite, var, variables
-from axonc.compiler.ir.network import POST, PRE, SYNAPSE, Projection
+from axonc.compiler.ir.network import POST, PRE, SYNAPSE, Network, Projection
 from axonc.compiler.ir.types import I64, Array
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -257,6 +257,16 @@ def _input_channels(geometry: Convolution) -> Array:
     outputs, depth, *window = geometry.kernel_shape
     first_of_group = np.arange(outputs) // (outputs // geometry.groups) * depth
     return np.repeat(first_of_group[:, None] + np.arange(depth), math.prod(window))
+
+
+def whole_kernel(network: Network, projection: Projection) -> Array | None:
+    """The `shared_kernel` of a static convolution that has one delay and joins two whole populations, or else None."""
+    if projection.plasticity or not projection.delay.is_const:
+        return None
+    for end in (projection.pre, projection.post):
+        if not isinstance(end.indices, range) or end.indices != range(network[end.population].size):
+            return None
+    return shared_kernel(projection)
 
 
 def shared_kernel(projection: Projection) -> Array | None:

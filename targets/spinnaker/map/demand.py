@@ -13,7 +13,7 @@ from axonc.compiler.analysis.sampling import sample_without_drawing
 from axonc.compiler.arrays import ranges, stable_order, starts
 from axonc.compiler.ir.bounds import bounds
 from axonc.compiler.ir.connectors import AllToAll
-from axonc.compiler.ir.convolution import Convolution, shared_kernel
+from axonc.compiler.ir.convolution import Convolution, whole_kernel
 from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import Expr
 from axonc.compiler.ir.network import Network, Neurons, Projection
@@ -302,12 +302,9 @@ def _shared_onto(network: Network, target: str) -> list[SharedKernel]:
     shared = []
     for projection in network.incoming[target]:
         geometry = projection.connector
-        if not isinstance(geometry, Convolution) or projection.plasticity or not projection.delay.is_const:
+        if not isinstance(geometry, Convolution) or not _unlisted_convolutions(network):
             continue
-        are_whole = all(
-            _is_a_run(end) and len(end) == network[end.population].size for end in (projection.pre, projection.post)
-        )
-        kernel = shared_kernel(projection) if are_whole and _unlisted_convolutions(network) else None
+        kernel = whole_kernel(network, projection)
         if kernel is not None:
             shared.append(SharedKernel(projection, geometry, kernel))
     return shared

@@ -56,6 +56,16 @@ class AxonTable:
             )
         return np.array(first_axons, np.int32)[which] + neurons, ring_slots
 
+    def first_of(self, projection: Projection, neuron: int) -> tuple[int, int, int]:
+        """The `first` and `delay` of a tap from this source neuron on, and the slot of the projection's one delay."""
+        source = projection.pre.population
+        delay = np.array([projection.delay.value])
+        (axon,), (ring_slot,) = self.number(projection, source, np.array([neuron]), delay)
+        (wait,), _ = self._split_delays(source, delay)
+        if wait < 0:  # a DPU's own events name the neuron
+            return self._plan.first[source] + neuron, int(-wait), int(ring_slot)
+        return int(axon), 0, int(ring_slot)
+
     def _split_delays(self, source: str, delays: Array) -> tuple[Array, Array]:
         """Each delay as a wait and a slot of the ring."""
         partition = self._plan.partition

@@ -10,6 +10,7 @@ from axonc.compiler.ir.drawing import synapses_onto
 from axonc.compiler.ir.network import Network, Projection
 from axonc.compiler.ir.types import Array
 from axonc.targets.upmem.emit.axons import AxonTable
+from axonc.targets.upmem.emit.kernels import kernel_tables, pieces
 from axonc.targets.upmem.format import layout
 from axonc.targets.upmem.map.plan import Block, Plan, Tile
 from axonc.targets.upmem.map.traffic import channel_numbers, takes_maximum
@@ -29,10 +30,35 @@ def synapse_tables(plan: Plan, dpu: int, table: AxonTable) -> tuple[list[bytes],
 
 
 def _tile_tables(plan: Plan, tile: Tile, table: AxonTable, start: int) -> tuple[int, list[bytes]]:
+    """The taps of shared kernels come first, and their tables last."""
     targets = [block for chain in tile for block in chain if not block.drive]
     drawn: list[tuple[Array, Array]] = []
-    for name, blocks in groupby(targets, key=lambda block: block.neurons.population.name):
-        drawn += _draw(plan, name, list(blocks), table)
+    shared: list[tuple[Projection, range, int]] = []
+    for name, group in groupby(targets, key=lambda block: block.neurons.population.name):
+        blocks = list(group)
+        drawn += _draw(plan, name, blocks, table)
+        shared += _kernel_pieces(plan, name, blocks)
+
+    start += len(shared) * layout.TAP.itemsize
+    tap_count, parts = _indexed_rows(drawn, table, start)
+    kernel_taps = []
+    for projection, onto, first_cell in shared:
+        tap, content = kernel_tables(plan, projection, onto, first_cell, table, start + sum(map(len, parts)))
+        kernel_taps.append(tap)
+        parts.append(content)
+    return len(shared) + tap_count, kernel_taps + parts
+
+
+def _kernel_pieces(plan: Plan, population: str, blocks: list[Block]) -> Iterator[tuple[Projection, range, int]]:
+    """For each tap of a shared kernel onto consecutive blocks: its projection, its neurons and their first cell."""
+    onto = range(blocks[0].neurons.start, blocks[-1].neurons.stop)
+    for projection in plan.traffic.network.incoming[population]:
+        if projection in plan.traffic.kernels:
+            for piece in pieces(plan.traffic.kernels[projection], onto):
+                yield projection, piece, blocks[0].cell + piece.start - onto.start
+
+
+def _indexed_rows(drawn: list[tuple[Array, Array]], table: AxonTable, start: int) -> tuple[int, list[bytes]]:
     if not drawn:
         return 0, []
     axons = np.concatenate([axons for axons, _ in drawn])
@@ -60,7 +86,8 @@ def _draw(plan: Plan, population: str, blocks: list[Block], table: AxonTable) ->
     sizes = np.array([block.count for block in blocks], np.int32)
     strides = np.repeat(sizes, sizes)
 
-    for projection, drawn in synapses_onto(network.incoming[population], onto):
+    unshared = [projection for projection in network.incoming[population] if projection not in plan.traffic.kernels]
+    for projection, drawn in synapses_onto(unshared, onto):
         positive, negative = channel_numbers(network, projection)
         targets = drawn.post - onto.start
         cells = (first_cells + positive * strides)[targets]

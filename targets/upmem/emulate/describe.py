@@ -9,6 +9,7 @@ import numpy as np
 from axonc.compiler.ir.types import Array
 from axonc.targets.common.target import Listing
 from axonc.targets.upmem.emulate.files import BuildFiles, StoredBlock
+from axonc.targets.upmem.emulate.flight import reached_by, rows_of
 from axonc.targets.upmem.format import layout
 from axonc.targets.upmem.format.layout import width
 
@@ -53,11 +54,14 @@ def _block_listing(files: BuildFiles, dpu: int, blocks: list[StoredBlock]) -> Li
 
 def _tap_listing(files: BuildFiles, dpu: int) -> Listing:
     tables = files.tables(dpu)
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for tile, tap in files.taps(dpu):
         first, axons, index_at, delay, _ = tap.item()
-        index = np.frombuffer(tables, "<u4", axons + 1, index_at)
         source = f"this DPU, delay {delay}" if delay else "the inbox"
+        if tap["share_bits"] == layout.OF_KERNEL:
+            rows.append((tile, source, first, axons, "shared", "a kernel"))
+            continue
+        index = np.frombuffer(tables, "<u4", axons + 1, index_at)
         filled_rows = int(np.count_nonzero(np.diff(index)))
         synapses = int(index[-1] - index[0]) // files.setting("SYNAPSE_BYTES")
         rows.append((tile, source, first, axons, filled_rows, synapses))
@@ -120,8 +124,7 @@ class _Arrival(NamedTuple):
 
     way: str  # where it waits
     wait: int  # for how many steps
-    begin: int  # the offset of the first item that the tap's index gives for it
-    end: int
+    axons: Array  # the one on which it arrives
 
 
 class _SpikePaths:
@@ -149,8 +152,8 @@ class _SpikePaths:
             rows += self._plastic_rows(dpu)
         return rows
 
-    def _arrivals(self, dpu: int, data: Array, tap: Array) -> Iterator[_Arrival]:
-        first, count, index_at, local_delay, _ = tap.item()
+    def _arrivals(self, dpu: int, tap: Array) -> Iterator[_Arrival]:
+        first, count, _, local_delay, _ = tap.item()
         if local_delay:
             way = "its own DPU"
             is_home = self._home is not None and self._home.dpu == dpu
@@ -160,27 +163,23 @@ class _SpikePaths:
             axons = self._routed
         for axon, wait in axons:
             if first <= axon < first + count:
-                entry_at = index_at + layout.WORD_BYTES * (axon - first)
-                begin, end = np.frombuffer(data, "<u4", 2, entry_at).tolist()
-                yield _Arrival(way, wait, begin, end)
+                yield _Arrival(way, wait, np.array([axon]))
 
     def _static_rows(self, dpu: int) -> Iterator[tuple[object, ...]]:
-        tables = self._files.tables(dpu)
         for tile, tap in self._files.taps(dpu):
-            for arrival in self._arrivals(dpu, tables, tap):
-                synapses = np.frombuffer(tables[arrival.begin : arrival.end], self._files.synapse)
-                for ring_cell, weight in synapses.tolist():
+            for arrival in self._arrivals(dpu, tap):
+                _, cells, weights = reached_by(self._files, dpu, tap, arrival.axons)
+                for ring_cell, weight in zip(cells.tolist(), weights.tolist(), strict=True):
                     ring_slot, cell = divmod(ring_cell & layout.CELL_MASK, self._tile_cells)
                     target, channel = self._target(dpu, tile, cell)
                     yield arrival.way, dpu, target, channel, weight, arrival.wait + ring_slot
 
     def _plastic_rows(self, dpu: int) -> Iterator[tuple[object, ...]]:
         for plastic in self._files.plastic_blocks(dpu):
-            arrivals: list[_Arrival] = []
-            for tap in plastic.taps:
-                arrivals += self._arrivals(dpu, plastic.data, tap)
-            for arrival in arrivals:
-                axons = plastic.records("pre", arrival.begin, arrival.end)
+            arrivals = [(tap, arrival) for tap in plastic.taps for arrival in self._arrivals(dpu, tap)]
+            for tap, arrival in arrivals:
+                (first_byte,), (stop_byte,) = rows_of(plastic.data, tap, arrival.axons)
+                axons = plastic.records("pre", first_byte, stop_byte)
                 for begin, end in axons[["$begin", "$end"]].tolist():
                     synapses = plastic.records("synapse", begin, end)
                     for place, weight in synapses[["$neuron", "weight"]].tolist():

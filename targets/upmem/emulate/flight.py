@@ -60,6 +60,36 @@ def rows_of(data: Array, tap: Array, axons: Array) -> tuple[Array, Array]:
     return index[places], index[places + 1]
 
 
+def reached_by(files: BuildFiles, dpu: int, tap: Array, axons: Array) -> tuple[Array, Array, Array]:
+    """The static synapses of some of a tap's axons: each one's index into `axons`, its cell and its weight."""
+    tables = files.tables(dpu)
+    if tap["share_bits"] != layout.OF_KERNEL:
+        return _synapses_between(files, tables, *rows_of(tables, tap, axons))
+
+    kernel = np.frombuffer(tables, layout.KERNEL, 1, int(tap["index"]))[0]
+    readers = np.frombuffer(tables, layout.READER, int(kernel["places"]), int(tap["index"]) + layout.KERNEL.itemsize)
+    channel, place = np.divmod(axons - int(tap["first"]), int(kernel["area"]))
+    place -= int(kernel["first_place"])
+    read = np.flatnonzero((place >= 0) & (place < len(readers)))
+    reader = readers[place[read]]
+    words = np.frombuffer(tables, "<u4")
+    entry = reader["index"] // layout.WORD_BYTES + channel[read]
+    row, cell, weight = _synapses_between(
+        files, tables, words[entry].astype(np.int64), words[entry + 1].astype(np.int64)
+    )
+    cell += reader["base"][row]
+    is_own = (cell >= 0) & (cell < kernel["cells"])
+    return read[row[is_own]], cell[is_own] + int(kernel["first_cell"]), weight[is_own]
+
+
+def _synapses_between(files: BuildFiles, tables: Array, begin: Array, end: Array) -> tuple[Array, Array, Array]:
+    """The row, the cell and the weight of each synapse in the rows between these offsets."""
+    size = files.synapse.itemsize
+    synapses = np.frombuffer(tables, files.synapse, len(tables) // size)[ranges(begin // size, end // size)]
+    row = np.repeat(np.arange(len(begin)), (end - begin) // size)
+    return row, synapses["cell"].astype(np.int64), synapses["weight"]
+
+
 class _Deliveries(NamedTuple):
     """Values that are added to the input cells of one tile."""
 
@@ -87,19 +117,15 @@ def input_due(files: BuildFiles, traffic: Traffic, lines: Array | None = None, s
 
 
 def _through_rows(files: BuildFiles, dpu: int, tile: int, traffic: Traffic) -> Iterator[_Deliveries]:
-    tables = files.tables(dpu)
-    record = files.synapse
-    synapses = np.frombuffer(tables, record, len(tables) // record.itemsize)
     cells = files.setting("CELLS")
     ring = files.setting("RING")
     for tap in (tap for own_tile, tap in files.taps(dpu) if own_tile == tile):
         events = traffic.taken_by(tap)
         events = events.take(events.ahead > -ring)
-        begin, end = (offsets // record.itemsize for offsets in rows_of(tables, tap, events.axon))
-        reached = synapses[ranges(begin, end)]
-        slot, cell = np.divmod(reached["cell"].astype(np.int64) & layout.CELL_MASK, cells)
-        amounts = np.where(reached["cell"] & layout.IGNORES_COUNT, 1, np.repeat(events.amount, end - begin))
-        yield _Deliveries(np.repeat(events.ahead, end - begin) + slot, cell, reached["weight"] * amounts)
+        event, ring_cell, weight = reached_by(files, dpu, tap, events.axon)
+        slot, cell = np.divmod(ring_cell & layout.CELL_MASK, cells)
+        amounts = np.where(ring_cell & layout.IGNORES_COUNT, 1, events.amount[event])
+        yield _Deliveries(events.ahead[event] + slot, cell, weight * amounts)
 
 
 def _from_line(drive: StoredBlock, lines: Array, steps: range) -> _Deliveries:

@@ -134,6 +134,20 @@ TAP = _record(
     ("delay", "u2", "how old this DPU's own spikes are when it takes them; 0 reads the inbox"),
     ("share_bits", "u2", "up to 2**share_bits tasklets may split one row"),
 )
+# In place of `share_bits`, for the tap of a shared kernel. Its `index` leads to a KERNEL, and a READER for each place.
+OF_KERNEL = (1 << 16) - 1
+KERNEL = _record(
+    ("area", "u4", "the places of an input channel"),
+    ("area_bits", "u4", "its logarithm, rounded down"),
+    ("first_place", "u4", "the first of them that the tile reads"),
+    ("places", "u4", "how many it may read, from there"),
+    ("first_cell", "u4", "of the neurons that the tap reaches, counted from the present slot of the ring"),
+    ("cells", "u4", "how many those are"),
+)
+READER = _record(
+    ("index", "u4", "where the offsets of its rows begin in `tables`: one for each input channel"),
+    ("base", "i4", "what to add to a cell of those rows, to count it from the kernel's first"),
+)
 # A spike on its way to a DPU's synapses.
 EVENT = _record(("axon", "u4", ""), ("amount", "i4", "the number of spikes, or the payload"))
 COMMAND = _record(  # what the host tells the kernel for one launch
@@ -186,6 +200,8 @@ RECORDS = {
     "work": WORK,
     "block": BLOCK,
     "tap": TAP,
+    "kernel": KERNEL,
+    "reader": READER,
     "event": EVENT,
     "command": COMMAND,
     "arrivals": ARRIVALS,

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ class Partitioner:
         tuned = options.multiplies == "tuned"
         self.programs = build_programs(network, traffic.drive_sources, tuned)
         self.rules = build_rules(network, tuned)
-        self.wram = Wram(network, self.programs, self.rules, profile, options)
+        self.wram = Wram(network, self.programs, self.rules, profile, options, bool(traffic.kernels))
 
         self._plastic_costs = {
             name: PlasticCost(network, projection, self.rules[name], traffic)
@@ -100,7 +101,9 @@ class Partitioner:
         self._recorded = _recorded_values(network)
         # The static synapses onto any slice, and how many of them a spike reaches in a step.
         activity = [traffic.events_per_neuron(projection.pre.population) for projection in traffic.network.projections]
-        self._synapses = IncomingLoad(traffic.network)
+        kernels = traffic.kernels
+        stored = [kernels[each].stored_share if each in kernels else 1.0 for each in traffic.network.projections]
+        self._synapses = IncomingLoad(traffic.network, stored)
         self._arrivals = IncomingLoad(traffic.network, activity)
 
         # These have a row for each population.
@@ -275,12 +278,14 @@ class Partitioner:
         """For each DPU, the events of a step that its index covers, and the axons in that index."""
         traffic = self.traffic
         copies = {source: traffic.copies(source, ring) for source in traffic.outgoing}
+        indexed_sources = cache(traffic.indexed_sources)
         events = []
         axons = []
         for parts in slices:
             sources = set().union(*(traffic.sources[part.population.name] for part in parts))
             events.append(sum(traffic.events[source] * copies[source] for source in sources))
-            axons.append(sum(self.network[source].size * copies[source] for source in sources))
+            indexed = set().union(*(indexed_sources(part.population.name) for part in parts))
+            axons.append(sum(self.network[source].size * copies[source] for source in indexed))
         return np.array(events, float), np.array(axons, float)
 
     def _image_bytes(self, slices: list[Slice]) -> int:

@@ -16,6 +16,7 @@ from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.types import I32, Array
 from axonc.targets.upmem.format.layout import power_of_two_above
 from axonc.targets.upmem.lower.rules import reward_feed
+from axonc.targets.upmem.map.kernels import shared_kernels
 
 _LONGEST_DRIVE_DELAY = 127  # steps; a block's header has a byte for the length of its delay line
 
@@ -75,6 +76,7 @@ class Traffic:
                 self.outgoing[source] = projections
                 static += [projection for projection in projections if not projection.plasticity]
         self.network = replace(network, projections=tuple(static))  # with only what needs rows of static synapses
+        self.kernels = shared_kernels(self.network)
 
         # By population: its events in a step, the ranges of its delays, and the sources of its static synapses.
         self.events = {population.name: _events(population, rates) for population in network.populations}
@@ -84,6 +86,10 @@ class Traffic:
         self.sources: dict[str, set[str]] = {}
         for target, projections_in in self.network.incoming.items():
             self.sources[target] = {projection.pre.population for projection in projections_in}
+
+    def indexed_sources(self, target: str) -> set[str]:
+        """The sources that have a row for each neuron, and so a place in the index of the target's tiles."""
+        return {each.pre.population for each in self.network.incoming[target] if each not in self.kernels}
 
     def events_per_neuron(self, population: str) -> float:
         return self.events[population] / self.network[population].size

@@ -24,6 +24,7 @@ _BLOCK_BUFFER_BYTES = 1024  # the same, if blocks of neurons do too
 _SMALLEST_STACK_BYTES = 384  # of a kernel without models
 _LEARNING_STACK_BYTES = 768
 _STACK_MULTIPLE = 64  # bytes
+_KERNEL_INSTRUCTIONS = 350  # that follow a spike through a shared kernel
 _FEWEST_CELLS = 64  # input cells of a tile
 # The records in the kernel's `scratch_t`, with an allowance for its few loose words.
 _SCRATCH_RECORD_BYTES = (
@@ -78,13 +79,15 @@ class Wram:
         rules: Mapping[str, RuleProgram],
         profile: Profile,
         options: Options,
+        has_kernels: bool,
     ) -> None:
         options.require_tasklets(profile)
         self._profile = profile
+        self.has_kernels = has_kernels  # whether any convolution shares its rows
         self.tasklets = options.tasklets
         self.programs = list(dict.fromkeys(programs.values()))  # each one once
         self.rules = list(dict.fromkeys(rules.values()))
-        self.instructions = kernel_instructions(self.programs, self.rules)
+        self.instructions = kernel_instructions(self.programs, self.rules) + has_kernels * _KERNEL_INSTRUCTIONS
         self.stack_bytes = _stack_bytes(self.programs, learns=bool(rules))
 
         self.synapse = layout.NARROW_SYNAPSE if _weights_fit_16_bits(network) else layout.WIDE_SYNAPSE
@@ -141,6 +144,8 @@ class Wram:
         spike_arrays = 2 if self.graded else 1  # a block's counts, and perhaps its payloads
         scratch = _SCRATCH_RECORD_BYTES + self.buffer_bytes(resident)
         scratch += spike_arrays * layout.WORD_BYTES * layout.MOST_NEURONS
+        if self.has_kernels:
+            scratch += layout.KERNEL.itemsize + layout.READER.itemsize
         shared = SDK_BYTES + self._local_count_bytes
         shared += sum(program.table_bytes for program in self.programs)
         if self.rules:
