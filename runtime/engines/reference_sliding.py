@@ -14,7 +14,7 @@ from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.sliding import sliding_projections
 
 _BATCH = 1 << 16  # synapses that are listed at a time
-_PRODUCT_BATCH = 1 << 20  # inputs, each counted for every window that reads it, that are multiplied at a time
+_PRODUCT_BATCH = 1 << 23  # inputs, each counted for every window that reads it, that are multiplied at a time
 _COST_OF_LISTING = 4  # a listed synapse takes as long as this many numbers that are laid out for a product
 _EXACT_IN_FLOAT64 = 2**53
 
