@@ -147,5 +147,5 @@ def _recording(
         counts=Deferred({name: own.counts for name, own in spikes.items()}),
         run_seconds=seconds,
         probes=probes,
-        known_totals=totals,
+        _known_totals=totals,
     )

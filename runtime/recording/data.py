@@ -26,7 +26,7 @@ class RecordedData(Mapping[str, Array]):
     units: Mapping[str, str] = field(default_factory=dict)  # of each trace
     # [trial, sample, synapse] by projection and state, as a session has them.
     histories: Mapping[tuple[str, str], Array] = field(default_factory=dict)
-    known_totals: Mapping[str, int] = field(default_factory=dict)  # of spikes whose rows are made only when read
+    _known_totals: Mapping[str, int] = field(default_factory=dict)  # of spikes whose rows are made only when read
 
     def __getitem__(self, key: str) -> Array:
         if key not in self.arrays:
@@ -54,7 +54,7 @@ class RecordedData(Mapping[str, Array]):
     @property
     def spike_totals(self) -> dict[str, int]:
         """How many rows each of `spikes` has."""
-        known = self.known_totals
+        known = self._known_totals
         return {name: known[name] if name in known else len(self.spikes[name]) for name in self.spikes}
 
     @property
