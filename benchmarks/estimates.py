@@ -40,8 +40,8 @@ def ratio(network: axonc.Network, frames: np.ndarray | None, target: str) -> str
     try:
         build = axonc.compile(network, target, inputs=seen)
         cost = axonc.run(build, inputs=unseen).cost
-    except axonc.AxoncError as error:
-        return "refused" if isinstance(error, axonc.DoesNotFit) else "overflows"
+    except axonc.DoesNotFit:
+        return "refused"
     return f"{build.summary['modelled_step_seconds'] / cost.step_seconds:.2f}"
 
 

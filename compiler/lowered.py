@@ -30,6 +30,12 @@ class Activity:
     peak_spikes: int = 0
     peak_count: int = 0  # the most spikes of one neuron in one step, where a sample or its equations give a number
     trial_steps: int | None = None  # how long that run's trials were
+    rates_in_duration: Array | None = None  # in the model's own steps, if calibration went on past them
+
+    @property
+    def expected_rates(self) -> Array:
+        """The spikes a step of each neuron in a run of the model's own length, which decide what that run costs."""
+        return self.rates if self.rates_in_duration is None else self.rates_in_duration
 
 
 class Calibration:

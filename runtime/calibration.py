@@ -24,7 +24,7 @@ from axonc.compiler.transforms.instrument import (
 from axonc.runtime.engines.native.session import NativeSession
 from axonc.runtime.engines.start import plan_threads
 from axonc.runtime.recording.recording import Recording
-from axonc.runtime.recording.trials import Watch, record
+from axonc.runtime.recording.trials import MODEL_COUNTS, Watch, record
 from axonc.runtime.stimulus import Stimulus
 
 _GUESSED_ACTIVITY = 0.1  # spikes a step, of an input for which no sample is given
@@ -67,6 +67,10 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
     spiking = [p.name for p in network.populations if p.model.spike is not None and p.model.payload is None]
     finals.append((VOLLEYS, LARGEST_VOLLEY))
 
+    duration = network.steps if network.steps and network.steps < stimulus.steps and not stimulus.inputs else None
+    if duration:
+        stimulus = replace(stimulus, model_steps=dict.fromkeys(watched, range(duration)))
+
     per_trial, at_once = plan_threads(network, stimulus.trials, None)
     with NativeSession(with_volleys(with_ranges(network), spiking), (), per_trial) as session:
         watch = Watch(probes=(), counted=watched, finals=finals)
@@ -79,6 +83,8 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
     volleys = dict(zip(spiking, run.finals[VOLLEYS, LARGEST_VOLLEY].max(axis=0).tolist(), strict=False))
     for name, variables in watched.items():
         seen = _population_activity(run, name, variables, channels[name], stimulus)
+        if duration:
+            seen = replace(seen, rates_in_duration=run.finals[name, MODEL_COUNTS].mean(axis=0) / duration)
         all_at_once = network[name].size if network[name].model.sends else 0
         activity[name] = replace(seen, peak_spikes=volleys.get(name, all_at_once), trial_steps=stimulus.steps)
     return activity

@@ -10,7 +10,7 @@ from axonc.targets.upmem.options import Options
 
 
 def map_network(lowered: Lowered, options: Options, profile: Profile) -> tuple[Plan, Footprint]:
-    rates = {name: activity.rates for name, activity in lowered.activity().items()}
+    rates = {name: activity.expected_rates for name, activity in lowered.activity().items()}
     sampled_steps = max(activity.trial_steps or 1 for activity in lowered.activity().values())
     partitioner = Partitioner(lowered.network, rates, lowered.network.steps or sampled_steps, profile, options)
     plan = Plan(partitioner, partitioner.best_partition())
