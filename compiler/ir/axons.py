@@ -78,7 +78,7 @@ class Axons:
         """The first values of one of the rule's states: one for each synapse, axon or target, as its scope says."""
         given = {WEIGHT: self.synapses.weight, DELAY.value: self.synapses.delay, SOURCE.value: self.positions}
         readable, length = self._scope_values(state.scope)
-        if name in given:
+        if name in given and name not in self._plasticity.initial:
             values = given[name]
         else:
             start = self._plasticity.initial.get(name, const(state.start, state.type))

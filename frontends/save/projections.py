@@ -12,7 +12,7 @@ from axonc.compiler.ir.expr import Expr
 from axonc.compiler.ir.model import DEFAULT_PORT
 from axonc.compiler.ir.network import ONE_STEP, POST, PRE, SYNAPSE, Network, Neurons, Plasticity, Projection
 from axonc.compiler.ir.pair_connectors import RandomByFormula, Symmetric, WithoutSelf
-from axonc.compiler.ir.rule import KEY_PARAMS
+from axonc.compiler.ir.rule import KEY_PARAMS, SOURCE
 from axonc.compiler.ir.space import MEASURES
 from axonc.frontends.builder.values.units import STEP, Unit
 from axonc.frontends.builder.wiring.synapses import weight_unit
@@ -94,7 +94,7 @@ class ProjectionWriter:
             if is_written(param):
                 values[param] = self._text.value(value, unit_of(rule.params[param]))
         for state, start in plasticity.initial.items():
-            if state not in BUILT_IN and is_written(state):
+            if state == SOURCE.value or (state not in BUILT_IN and is_written(state)):
                 values[state] = self._per_synapse(start, Unit.parse(rule.states[state].unit))
         if is_standard and KEY_PARAMS.keys() <= plasticity.params.keys():
             values["key"] = str([int(plasticity.params[word]) for word in KEY_PARAMS])

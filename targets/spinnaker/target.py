@@ -24,6 +24,7 @@ from axonc.targets.spinnaker.hardware import PROFILES
 from axonc.targets.spinnaker.lower.network import lower
 from axonc.targets.spinnaker.map.machine_choice import MachineChoice
 from axonc.targets.spinnaker.map.plan import Plan, make_plan
+from axonc.targets.spinnaker.map.routed import with_any_sources, without_modulators
 from axonc.targets.spinnaker.options import Options
 
 MOST_SYNAPSES = 50_000_000_000  # some 170 full microcircuits
@@ -70,7 +71,10 @@ class Spinnaker(Target[Plan], HasFirmware):
         return Bias("i_offset", "v", np.asarray(_MILLISECONDS / capacitance), largest=LARGEST)
 
     def map(self, lowered: Lowered) -> tuple[Plan, Footprint]:
-        plan, footprint = make_plan(lowered, self.profile, self.options, self.machine)
+        network = without_modulators(lowered.network)
+        routed = replace(lowered, network=with_any_sources(network))
+        plan, footprint = make_plan(routed, self.profile, self.options, self.machine)
+        plan = replace(plan, network=network)
         return plan, replace(footprint, why_not_loadable=why_not_loadable(plan))
 
     def emit(self, plan: Plan, folder: Path, *, synapses: bool) -> Any:

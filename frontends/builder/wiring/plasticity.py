@@ -13,7 +13,7 @@ from axonc.compiler.ir.expr import Expr, const, lookup, substitute, var, variabl
 from axonc.compiler.ir.model import DT, Port
 from axonc.compiler.ir.network import ONE_STEP, POST, PRE, SYNAPSE, Neurons, Plasticity, Projection
 from axonc.compiler.ir.random import indexed_bits, stream_key
-from axonc.compiler.ir.rule import DELAY, KEY_PARAMS, SECONDS_OF_DELAY, WEIGHT, Rule
+from axonc.compiler.ir.rule import DELAY, KEY_PARAMS, SECONDS_OF_DELAY, SOURCE, WEIGHT, Rule
 from axonc.compiler.ir.timegrid import nearest_steps
 from axonc.compiler.ir.types import F64, Array
 from axonc.compiler.transforms.dendrites import relay_lag
@@ -79,7 +79,7 @@ class AttachedRule:
         }
         self._initial: dict[str, Expr] = {}  # each state's initial value
         for name in settable:
-            if name in definition.variables:
+            if name in definition.variables and (name in arguments or name not in definition.built_in):
                 default = definition.variables[name].default
                 self._set_variable(definition, name, arguments.get(name, default))
         self._check_requirements(definition)
@@ -131,7 +131,8 @@ class AttachedRule:
         stored = {*self.rule.params, *self.rule.states} - definition.target_states
         names = [name for name in definition.variables if name in stored]
         names += definition.options
-        return [name for name in names if name not in definition.built_in]
+        fixed = definition.built_in - {SOURCE.value} if self.rule.rewires else definition.built_in
+        return [name for name in names if name not in fixed]
 
     def _set_variable(self, definition: RuleDefinition, name: str, given: Any) -> None:
         """Checks and stores the value of a parameter, or the initial value of a state."""

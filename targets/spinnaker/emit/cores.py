@@ -43,6 +43,7 @@ from axonc.targets.spinnaker.format.layouts import (
 from axonc.targets.spinnaker.format.neuron_regions import component_arrays, neurons_region
 from axonc.targets.spinnaker.format.regions import Place, write_regions
 from axonc.targets.spinnaker.format.repeats import write_repeats
+from axonc.targets.spinnaker.format.rewiring import delay_of, initial_slots, slots_file
 from axonc.targets.spinnaker.hardware import index_bits
 from axonc.targets.spinnaker.map.plan import Plan
 from axonc.targets.spinnaker.map.programs import CoreProgram
@@ -107,8 +108,17 @@ def _write_rules(plan: Plan, folder: Path, synapses: bool) -> None:
     for program in plan.programs:
         for name, rule in program.rules.items():
             projection = plan.network.plastic[name]
-            ends = {"source": projection.pre.population, "target": program.population.name, "port": projection.port}
-            if rule.words["stage_steps"] and not projection.delay.is_const and synapses:
+            ends: dict[str, Any] = {
+                "source": projection.pre.population,
+                "target": program.population.name,
+                "port": projection.port,
+            }
+            if rule.is_modulated:
+                ends["modulator"] = projection.event_populations[2]
+            if rule.rewires:
+                ends["delay"] = delay_of(projection)
+                np.save(slots_file(folder, len(rules)), initial_slots(projection)[0])
+            elif rule.words["stage_steps"] and not projection.delay.is_const and synapses:
                 write_repeats(projection, folder / repeats_name(len(rules)))
             own = {trace: tables.setdefault(table, len(tables)) for trace, table in rule.tables.items()}
             rules.append({"name": name, **ends, "words": rule.words, "tables": own})

@@ -26,9 +26,10 @@ _RECEPTOR_TYPES = {"exc": "excitatory", "exc2": "excitatory2", "inh": "inhibitor
 
 
 def write_script(plan: Plan, folder: Path) -> None:
-    """Writes none if sPyNNaker lacks one of the models or rules."""
+    """Writes none if sPyNNaker lacks one of the models or rules, or its Python cannot give a rule's words."""
     network = plan.network
-    if why_not_loadable(plan):
+    rules = [rule for program in plan.programs for rule in program.rules.values()]
+    if why_not_loadable(plan) or any(rule.is_modulated or rule.rewires for rule in rules):
         return
     recorded: dict[str, list[str]] = {}
     for probe in network.probes:

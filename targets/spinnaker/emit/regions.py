@@ -1,20 +1,22 @@
 """Chooses the vendor's binary for each population, and fills in the regions that it reads."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from axonc.compiler.ir.network import SPIKES, Population
 from axonc.compiler.ir.types import Array
+from axonc.targets.spinnaker.emit import rewiring
 from axonc.targets.spinnaker.emit.rows import Images
 from axonc.targets.spinnaker.format import binaries, neuron_regions, source_regions
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore, SplitCores
 from axonc.targets.spinnaker.format.current_regions import currents_region
-from axonc.targets.spinnaker.format.deferred_stdp import RowRule
+from axonc.targets.spinnaker.format.deferred_stdp import DOPAMINE, TABLE_SHIFT, TAG, TRACES, RowRule
 from axonc.targets.spinnaker.format.layouts import WORD
 from axonc.targets.spinnaker.format.regions import Content, CoreData, blank, words_of
+from axonc.targets.spinnaker.format.rewiring_region import MOST_ATTEMPTS, MOST_SENDERS, RECORD_WORDS, pace_of
 from axonc.targets.spinnaker.hardware import index_bits
 from axonc.targets.spinnaker.map.plan import Plan
 from axonc.targets.spinnaker.map.programs import CoreProgram
@@ -60,14 +62,27 @@ def _binary(plan: Plan, program: CoreProgram) -> str:
         raise NotLoadable(f"the model of '{population.name}' is not one of sPyNNaker's, and its kernel has no binary")
     neuron = NEURON_BINARIES[program.standard.name]
     ending = _learning(program).ending
+    for name, rule in program.rules.items():
+        if rule.rewires:
+            _check_rewiring(plan, name, rule)
     if program.is_split:
         return binaries.SYNAPSES_STEM + ending + binaries.SUFFIX
     if ending and ending not in neuron.rules:
         raise NotLoadable(
             f"sPyNNaker has no binary for {neuron.stem} with the rule onto '{population.name}', "
-            "and its separate synapse cores miscount the spikes of a population that feeds itself"
+            "and its separate synapse cores miscount the spikes of a population that feeds itself, "
+            "unless all of those synapses learn and have delays of two steps or more"
         )
     return neuron.stem + ending + binaries.SUFFIX
+
+
+def _check_rewiring(plan: Plan, name: str, rule: RowRule) -> None:
+    attempts = pace_of(rule).attempts
+    if attempts > MOST_ATTEMPTS:
+        raise NotLoadable(f"'{name}' needs {attempts:,} attempts to rewire in a step, and a core makes {MOST_ATTEMPTS}")
+    senders = np.diff(plan.cut.first_core)[plan.number[plan.network.plastic[name].pre.population]]
+    if senders > MOST_SENDERS:
+        raise NotLoadable(f"'{name}' rewires among {senders:,} cores, and a core's table tells {MOST_SENDERS} apart")
 
 
 def neuron_binary(program: CoreProgram) -> str:
@@ -78,8 +93,6 @@ def neuron_binary(program: CoreProgram) -> str:
 
 def _learning(program: CoreProgram) -> _Learning:
     """Lowering has seen to it that standard rules onto one population agree in all that a core has only one of."""
-    if not program.rules:
-        return _Learning("", _NOTHING)
     by_receptor = {}
     for name, rule in program.rules.items():
         if not rule.is_standard:
@@ -88,12 +101,24 @@ def _learning(program: CoreProgram) -> _Learning:
                 "or else it is from an earlier release and must be compiled again"
             )
         by_receptor[program.receptor_of(name)] = _weight_words(rule)
-    first = next(iter(program.rules.values()))
+    ending = binaries.rule_ending(program.rules.values())
+    first = next((rule for rule in program.rules.values() if rule.learns), None)
+    if first is None:
+        return _Learning(ending, _NOTHING)
     words = first.words
     settings = [words["backprop"], words["alpha"]] if first.timing == "vogels_2011" else [words["backprop"]]
-    tables = [(words[f"table_shift_{trace}"], table) for trace, table in first.tables.items()]
     receptors = [by_receptor.get(number, _weight_words(first)) for number in range(len(program.receptors))]
-    return _Learning(binaries.rule_ending(first), neuron_regions.rule_region(settings, tables, receptors))
+    region = neuron_regions.rule_region(settings, _tables(first, TRACES[first.timing]), receptors)
+    if first.is_modulated:
+        of_weights = [words[name] for name in ("gain", "weight_max", "weight_min")]
+        region = words_of(
+            region.words, neuron_regions.rule_region(of_weights, _tables(first, (TAG, DOPAMINE)), []).words
+        )
+    return _Learning(ending, region)
+
+
+def _tables(rule: RowRule, traces: Sequence[str]) -> list[tuple[int, Sequence[int]]]:
+    return [(rule.words[TABLE_SHIFT + trace], rule.tables[trace]) for trace in traces]
 
 
 def _weight_words(rule: RowRule) -> list[int]:
@@ -136,6 +161,15 @@ class NeuronCores:
         self._neuron_bits = int(index_bits(width))
         self._ring = (width, (self._neuron_bits, program.receptor_bits), int(plan.cut.slots[number]))
         self._is_split = program.is_split
+        rules = program.rules.values()
+        self._learns = any(rule.learns for rule in rules)
+        # The ring's shifts serve only to widen plastic weights, so a modulated rule can have its own.
+        self._widening = next(
+            ([rule.words["shift_exc"]] * len(self._shifts) for rule in rules if rule.is_modulated), self._shifts
+        )
+        self._rewired = next((plan.network.plastic[name] for name, rule in program.rules.items() if rule.rewires), None)
+        attempts = sum(pace_of(rule).attempts for rule in rules if rule.rewires)
+        self._rewiring_bytes = WORD.itemsize * RECORD_WORDS * attempts  # that a step may record
         self._currents = [own for own in plan.network.currents if own.neurons.population == program.population.name]
         self._alike = _common(plan, binary) | {
             NeuronCore.RULE: _learning(program).region,
@@ -159,7 +193,7 @@ class NeuronCores:
         assert images.filters
         data = {
             **self._alike,
-            NeuronCore.RING: neuron_regions.ring_region(*self._ring, int(self._plan.queue[core]), self._shifts),
+            NeuronCore.RING: neuron_regions.ring_region(*self._ring, int(self._plan.queue[core]), self._widening),
             NeuronCore.KEYS: neuron_regions.keys_region(
                 mapping.key[core], stop - start, self._neuron_bits, self._shifts
             ),
@@ -173,7 +207,11 @@ class NeuronCores:
         }
         if self._is_split:
             cells = len(self._shifts) << self._neuron_bits
-            data |= neuron_regions.split_regions(mapping.p[core], mapping.key[core], mapping.mask[core], cells)
+            data |= neuron_regions.split_regions(
+                mapping.p[core], mapping.key[core], mapping.mask[core], cells, self._learns, self._rewiring_bytes
+            )
+        if self._rewired:
+            data[NeuronCore.REWIRING] = rewiring.core_region(self._plan, self._rewired, core, images.table)
         return data
 
 

@@ -10,32 +10,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.arrays import distinct, ranges, stable_order, starts
+from axonc.compiler.arrays import distinct, stable_order, starts
 from axonc.compiler.ir.drawing import synapses_onto
-from axonc.compiler.ir.network import Projection
+from axonc.compiler.ir.network import Projection, Synapses
 from axonc.compiler.ir.types import Array
+from axonc.targets.common.refusals import does_not_fit
+from axonc.targets.spinnaker.emit.matrices import (
+    WORDS_PER_UNIT,
+    Matrices,
+    kinds_of,
+    lay_out,
+    matrix_image,
+    numbered,
+    row_kinds,
+)
+from axonc.targets.spinnaker.emit.rewiring import formed_synapses
 from axonc.targets.spinnaker.format import layouts
 from axonc.targets.spinnaker.format.catalogue import SIDES
 from axonc.targets.spinnaker.format.deferred_stdp import stage_steps_of
 from axonc.targets.spinnaker.format.layouts import (
     COLOUR_BITS,
-    LONGEST_PLASTIC_ROW,
-    LONGEST_ROW,
     PLASTIC_HEADER,
-    ROW_HEADER,
     WORD,
 )
+from axonc.targets.spinnaker.format.modulated_stdp import concentrations
 from axonc.targets.spinnaker.format.neuron_regions import filter_headers
 from axonc.targets.spinnaker.hardware import index_bits
 from axonc.targets.spinnaker.map.plan import Plan
 from axonc.targets.spinnaker.map.programs import CoreProgram
+from axonc.targets.spinnaker.map.routed import carries_dopamine
 
 _BATCH = 1 << 20  # synapses and rows
 _RESCANNING_BATCH = 1 << 24  # for connectors that start over for each batch
-_WORDS_PER_UNIT = layouts.ROW_ALIGNMENT // WORD.itemsize
 _WORD_BITS = 32
 _WORD_MASK = (1 << _WORD_BITS) - 1
-_CONTROL_BITS = _WORD_BITS - layouts.WEIGHT_BITS  # of a synapse's word, below its weight
 _KIND_BITS = 16  # where a synapse's kind is packed below its row or entry, to sort by both
 
 
@@ -84,22 +92,6 @@ def _cores_per_batch(plan: Plan, cores: range, projections: Sequence[Projection]
     return max(1, min(by_work, by_senders))
 
 
-class _Matrices(NamedTuple):
-    """The layout of synaptic matrices. An entry has one of static rows, and one for each rule.
-
-    All rows of a matrix are padded to one length. Rows beyond the greatest length spill into further blocks.
-    """
-
-    entry: Array  # the table entry that leads to it
-    rule: Array  # the number of its rule, or -1 if it is static
-    first_row: Array  # and lastly the number of rows
-    capacity: Array  # the most synapses in a row of one block
-    length: Array  # the words of a row, without its header
-    blocks: Array  # 0 if it has no synapse
-    block_words: Array  # the size of one block
-    first_word: Array  # its place in the batch's image; and lastly the image's size
-
-
 class _Batch:
     """Some cores of one population. Rows are numbered by core, then by entry in the order of keys, then by line."""
 
@@ -107,6 +99,7 @@ class _Batch:
         self._plan = plan
         self._number = number
         self._cores = cores
+        self._kinds = row_kinds(plan, number)
         groups = plan.groups
         entries = plan.entries
         own = np.arange(*entries.core.searchsorted([cores.start, cores.stop]))
@@ -127,12 +120,12 @@ class _Batch:
         self._first_entry = self._core.searchsorted(np.arange(len(cores) + 1))
 
     def synapses(self, projections: Sequence[Projection], onto: range) -> tuple[Array, Array, Array | None]:
-        """Each synapse's row and word; and, if any is plastic, its kind: its rule's number plus 1, or else 0."""
+        """Each synapse's row and word; and, unless all are static, the number of its kind of row."""
         plan = self._plan
         program = plan.programs[self._number]
         size = int(plan.cut.neurons_per_core[self._number])
         slots = int(plan.cut.slots[self._number])
-        drawn = list(synapses_onto(projections, onto))
+        drawn = list(_as_stored(projections, onto))
         if not drawn:
             return np.zeros(0, np.int64), np.zeros(0, WORD), None
         owners, parts = zip(*drawn, strict=True)
@@ -172,15 +165,18 @@ class _Batch:
             line[late] += (stages - 1) * source_size[late]
         row = self._first_rows_by_sender()[sender] + line
 
-        kind_of = {name: number + 1 for number, name in enumerate(program.rules)}
-        kinds = [kind_of.get(projection.name, 0) for projection in owners]
-        return row, word, np.repeat(kinds, lengths) if any(kinds) else None
+        if not any(projection.plasticity for projection in owners):
+            return row, word, None
+        kind = np.concatenate([kinds_of(self._kinds, owner, part.weight) for owner, part in drawn])
+        is_dopamine = np.repeat([carries_dopamine(owner) for owner in owners], lengths)
+        word[is_dopamine] = layout.pack(target=(post - core * size)[is_dopamine], weight=np.abs(weight[is_dopamine]))
+        return row, word, kind
 
     def _first_rows_by_sender(self) -> Array:
         """A flat array over [core, sending core]: the row of the sender's first line."""
         first_core = self._plan.groups.first_core
         all_cores = int(first_core[-1])
-        entry, place = _numbered(self._row_counts // self._lines)
+        entry, place = numbered(self._row_counts // self._lines)
         first_sender = self._core * all_cores + first_core[self._group] + self._first
         first_rows = np.zeros(len(self._cores) * all_cores, np.int64)
         first_rows[first_sender[entry] + place] = self._first_row[entry] + place * self._lines[entry]
@@ -198,44 +194,58 @@ class _Batch:
         """SpiNNaker 1: padded rows in SDRAM, found through a master population table."""
         has_synapse = np.zeros(self._first_row[-1], bool)
         has_synapse[row] = True
-        entry, rule, row = self._rows_by_matrix(row, kind)
-        row, word = _in_rows(row, word, keep_order=kind is not None)
+        entry, kind, row = self._rows_by_matrix(row, kind)
+        row, word = _in_rows(row, word, keep_order=len(self._kinds) > 1)
         row_counts = self._row_counts[entry]
         counts = np.bincount(row, minlength=row_counts.sum())
-        # A separate synapse core fetches the next row before it has written back the last. So that two spikes of one
-        # source cannot fetch a plastic row twice running, its entry also has static rows, even if they are all empty.
-        is_split = self._plan.programs[self._number].is_split
-        is_kept = is_split & np.isin(entry, entry[rule >= 0])
-        matrices = _lay_out(entry, rule, row_counts, counts, is_kept)
-        has_trace = all(rule.has_trace for rule in self._plan.programs[self._number].rules.values())
-        yield from self._with_tables(matrices, _matrix_image(matrices, counts, word, has_trace), has_synapse)
+        least = np.array([own.padding for own in self._kinds])[kind]
+        has_synapse |= np.repeat(np.isin(np.arange(len(self._key)), entry[least > 0]), self._row_counts)
+        if self._plan.programs[self._number].is_split:
+            # A separate synapse core fetches the next row before it has written back the last. So that two spikes of
+            # one source cannot fetch a plastic row twice running, its entry also has static rows, even empty ones.
+            is_plastic = np.array([own.format.plastic_halves > 0 for own in self._kinds])[kind]
+            least[(kind == 0) & np.isin(entry, entry[is_plastic]) & ~np.isin(entry, entry[least > 0])] = 1
+        matrices = lay_out(self._kinds, entry, kind, row_counts, counts, least)
+        self._refuse_spilled_slots(matrices)
+        yield from self._with_tables(matrices, matrix_image(self._kinds, matrices, counts, word), has_synapse)
 
     def _rows_by_matrix(self, row: Array, kind: Array | None) -> tuple[Array, Array, Array]:
-        """Each matrix's entry and rule, and each synapse's row when rows are numbered by matrix."""
+        """Each matrix's entry and kind, and each synapse's row when rows are numbered by matrix."""
         entries = np.arange(len(self._key))
-        if kind is None:
-            return entries, np.full(len(entries), -1), row
+        if len(self._kinds) == 1:
+            return entries, np.zeros_like(entries), row
         entry = self._first_row.searchsorted(row, "right") - 1
-        synapse_matrix = entry << _KIND_BITS | kind
-        matrices = distinct(np.r_[entries << _KIND_BITS, synapse_matrix])
+        synapse_matrix = entry << _KIND_BITS | (0 if kind is None else kind)
+        always = [entries[self._group == own.group] << _KIND_BITS | number for number, own in enumerate(self._kinds)]
+        matrices = distinct(np.concatenate([entries << _KIND_BITS, synapse_matrix, *always]))
         matrix_entry, matrix_kind = np.divmod(matrices, 1 << _KIND_BITS)
         first_row = starts(self._row_counts[matrix_entry])
         row = row - self._first_row[entry] + first_row[matrices.searchsorted(synapse_matrix)]
-        return matrix_entry, matrix_kind - 1, row
+        return matrix_entry, matrix_kind, row
 
-    def _with_tables(self, matrices: _Matrices, image: Array, has_synapse: Array) -> Iterator[Images]:
+    def _refuse_spilled_slots(self, matrices: Matrices) -> None:
+        """A core looks for a rewired synapse in one block only."""
+        for number in matrices.kind[matrices.blocks > 1].tolist():
+            kind = self._kinds[number]
+            if kind.padding:
+                plan = self._plan
+                note = f"a source of '{kind.projection}' starts with more synapses on one core than a row holds"
+                help = "join no two neurons more than a few times"
+                raise does_not_fit(plan.network.populations[self._number], plan.profile.name, note, help=help)
+
+    def _with_tables(self, matrices: Matrices, image: Array, has_synapse: Array) -> Iterator[Images]:
         """Divides the batch's image among its cores, and gives each its table, list of addresses and filters."""
         first_matrix = matrices.entry.searchsorted(np.arange(len(self._key) + 1))
         core_start = matrices.first_word[first_matrix[self._first_entry]]
         # An entry whose draw gave no synapse still has an address word.
         is_alone = np.diff(first_matrix)[matrices.entry] == 1
         address_counts = np.maximum(matrices.blocks, is_alone)
-        matrix, block = _numbered(address_counts)
+        matrix, block = numbered(address_counts)
         offset = matrices.first_word[matrix] + block * matrices.block_words[matrix]
         offset -= core_start[self._core[matrices.entry[matrix]]]
         addresses = layouts.ADDRESS.pack(
             last_word=np.maximum(matrices.length - 1, 0)[matrix],
-            offset=np.where(matrices.blocks[matrix] > 0, offset // _WORDS_PER_UNIT, layouts.NO_ADDRESS),
+            offset=np.where(matrices.blocks[matrix] > 0, offset // WORDS_PER_UNIT, layouts.NO_ADDRESS),
         )
 
         first_address = starts(address_counts)[first_matrix]  # by entry
@@ -304,86 +314,34 @@ class _Batch:
             yield Images(core, content, word[first_word[low] : first_word[high]])
 
 
+def _as_stored(projections: Sequence[Projection], onto: range) -> Iterator[tuple[Projection, Synapses]]:
+    """Vacant slots are left out, and a synapse of dopamine has its concentration for a weight."""
+    rewired = [p for p in projections if p.plasticity and p.plasticity.rule.rewires]
+    for projection, synapses in synapses_onto([p for p in projections if p not in rewired], onto):
+        if carries_dopamine(projection):
+            synapses = synapses._replace(weight=concentrations(synapses.weight))
+        yield projection, synapses
+    for projection in rewired:
+        yield projection, formed_synapses(projection, onto)
+
+
 def _receptors(program: CoreProgram, projection: Projection, weight: Array) -> Array:
-    """The receptor of each synapse. Under a standard rule, even a weight of 0 is on the rule's side."""
+    """The receptor of each synapse."""
+    if carries_dopamine(projection):
+        return np.zeros(len(weight), int)
     rule = program.rules.get(projection.name)
-    if rule and rule.is_standard:
+    if rule and rule.keeps_its_receptor:
         return np.full(len(weight), program.receptor_of(projection.name))
     numbers = {receptor: number for number, receptor in enumerate(program.receptors)}
     return np.where(weight < 0, numbers.get((projection.port, 1), 0), numbers[projection.port, 0])
 
 
-def _numbered(counts: Array) -> tuple[Array, Array]:
-    """For items that come in groups of these sizes: each one's group, and its place there."""
-    return np.repeat(np.arange(len(counts)), counts), ranges(np.zeros_like(counts), counts)
-
-
-def _lay_out(entry: Array, rule: Array, row_counts: Array, counts: Array, is_kept: Array) -> _Matrices:
-    """`row_counts` are the rows of each matrix, and `counts` the synapses of each row.
-
-    A matrix without synapses gets no room, unless it `is_kept`.
-    """
-    is_static = rule < 0
-    first_row = starts(row_counts)
-    capacity = np.where(is_static, LONGEST_ROW, LONGEST_PLASTIC_ROW)
-    longest = np.maximum.reduceat(counts, first_row[:-1]) if len(counts) else counts
-    longest = np.maximum(longest, is_kept)
-    blocks = -(-longest // capacity)
-    synapses = np.minimum(longest, capacity)
-    # A plastic row's weights and controls are half-words, and each kind is padded to whole words.
-    length = np.where(is_static, synapses, PLASTIC_HEADER + synapses + synapses % 2)
-    block_words = -(-row_counts * (length + ROW_HEADER) // _WORDS_PER_UNIT) * _WORDS_PER_UNIT
-    return _Matrices(entry, rule, first_row, capacity, length, blocks, block_words, starts(blocks * block_words))
-
-
-def _matrix_image(matrices: _Matrices, counts: Array, word: Array, has_trace: bool) -> Array:
-    """The words of all matrices. `word` is sorted by row, and `counts` are the synapses of each row."""
-    image = np.zeros(matrices.first_word[-1], WORD)
-    used = np.flatnonzero(counts)
-    counts = counts[used]
-    matrix = np.repeat(np.arange(len(matrices.entry)), np.diff(used.searchsorted(matrices.first_row)))
-    stride = matrices.length[matrix] + ROW_HEADER
-    address = matrices.first_word[matrix] + (used - matrices.first_row[matrix]) * stride
-    if (matrices.blocks > 1).any():
-        row, block = _numbered(-(-counts // matrices.capacity[matrix]))
-        matrix = matrix[row]
-        capacity = matrices.capacity[matrix]
-        address = address[row] + block * matrices.block_words[matrix]
-        counts = np.minimum(counts[row] - block * capacity, capacity)
-    if (matrices.rule >= 0).any():
-        rule = matrices.rule[matrix]
-        plastic = rule >= 0
-        plastic_word = np.repeat(plastic, counts)
-        _write_plastic(image, address[plastic], counts[plastic], rule[plastic], word[plastic_word], has_trace)
-        address = address[~plastic]
-        counts = counts[~plastic]
-        word = word[~plastic_word]
-    image[address + layouts.STATIC_COUNT] = counts
-    image[ranges(address + ROW_HEADER, address + ROW_HEADER + counts)] = word
-    return image
-
-
 def _in_rows(row: Array, word: Array, keep_order: bool) -> tuple[Array, Array]:
     """Sorted by row. Repeats of a plastic pair must keep their order; otherwise one plain sort is quicker."""
     if keep_order:
-        order = stable_order(row, int(row.max()) + 1)
+        order = stable_order(row, int(row.max(initial=0)) + 1)
         return row[order], word[order]
     row <<= _WORD_BITS
     row |= word
     row.sort()
     return row >> _WORD_BITS, row.astype(WORD)
-
-
-def _write_plastic(image: Array, address: Array, counts: Array, rule: Array, word: Array, has_trace: bool) -> None:
-    """Writes plastic rows at these addresses, as `layouts` describes them."""
-    plastic_words = PLASTIC_HEADER + (counts + 1) // 2
-    image[address] = plastic_words
-    image[address + (PLASTIC_HEADER if has_trace else plastic_words)] = layouts.ROW_STATE.pack(rule=rule)
-    first_control = address + plastic_words + ROW_HEADER
-    image[first_control - 1] = counts
-
-    halves = image.view("<u2")
-    weights = 2 * (address + PLASTIC_HEADER + has_trace)
-    controls = 2 * first_control
-    halves[ranges(weights, weights + counts)] = word >> _CONTROL_BITS
-    halves[ranges(controls, controls + counts)] = word & ((1 << _CONTROL_BITS) - 1)

@@ -10,13 +10,14 @@ from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.ranks import Ranks
 from axonc.runtime.recording.loads import MachineLoad
 from axonc.runtime.recording.recording import Cost, Recording
-from axonc.targets.spinnaker.emulate.decode import CoreRows, Image
-from axonc.targets.spinnaker.emulate.images import master_table
+from axonc.targets.spinnaker.emulate.image import CoreRows, Image
 from axonc.targets.spinnaker.emulate.shared_kernels import Window
 from axonc.targets.spinnaker.emulate.traffic import Traffic
 from axonc.targets.spinnaker.format import layouts
-from axonc.targets.spinnaker.format.catalogue import SIDES, STANDARD, TRIPLET_EFFORT
+from axonc.targets.spinnaker.format.catalogue import SIDES, STANDARD
+from axonc.targets.spinnaker.format.layouts import master_table
 from axonc.targets.spinnaker.format.names import link_name
+from axonc.targets.spinnaker.format.rule_costs import learning_effort, rewiring_cycles
 
 _CELLS = 1 << 18  # steps times cores, worked out at a time
 _LEAST_STEPS = 16
@@ -70,19 +71,24 @@ def _audiences(image: Image) -> tuple[Array, _EventMatrix]:
     return audience, _EventMatrix(np.concatenate(groups), receivers, [ones], (len(first_members), cores))
 
 
-def _learning_effort(image: Image, core: int) -> float:
-    return TRIPLET_EFFORT if any(rule.timing == "pfister_triplet" for rule in image.row_rules(core)) else 1.0
-
-
 def _replay_cycles(image: Image, traffic: Traffic) -> Array:
-    """Those of each core's mean step. Sooner or later, every plastic synapse replays each spike of its target."""
+    """Those of each core's mean step. Sooner or later, every plastic synapse replays each spike of its target.
+
+    Under a modulated rule it also replays each spike of dopamine there.
+    """
     cycles = np.zeros(len(image.key))
+    dopamine = np.zeros(image.first_neuron[-1])  # the spikes of it that each neuron gets
+    for modulator, target in image.modulators.items():
+        own_line = np.argsort(np.where(image.is_extension[image.line_core], len(dopamine), image.line_neuron))
+        origin, pre, post, _ = image.dopamine_synapses(modulator)
+        sent = traffic.line_spikes[own_line[image.first_neuron[origin] + pre]]
+        np.add.at(dopamine, image.first_neuron[image.number[target]] + post, sent)
     for core, rows in image.rows.items():
         if rows.plastic.any():
             own_lines = slice(image.first_line[core], image.first_line[core + 1])
-            rates = traffic.line_spikes[own_lines] / traffic.steps
+            rates = (traffic.line_spikes[own_lines] + dopamine[image.line_neuron[own_lines]]) / traffic.steps
             replays = rates @ rows.plastic_in_degree
-            cycles[core] = image.profile.cycles.replayed_spike * _learning_effort(image, core) * replays
+            cycles[core] = image.profile.cycles.replayed_spike * learning_effort(image.row_rules(core)) * replays
     return cycles
 
 
@@ -98,7 +104,11 @@ def _row_cycles(image: Image, core: int, rows: CoreRows) -> Array:
         if blocks.max() > 1 or not rows.filtered:
             _, line, sharing = np.unique(rows.line, return_inverse=True, return_counts=True)
             fetches = (blocks[entry] - (not rows.filtered)) / sharing[line]
-    learning = price.plastic_row + price.transfer + rows.length * price.plastic_synapse * _learning_effort(image, core)
+    learning = (
+        price.plastic_row
+        + price.transfer
+        + rows.length * price.plastic_synapse * learning_effort(image.row_rules(core))
+    )
     work = np.where(rows.plastic, learning, rows.length * price.synapse)
     return np.asarray(fetches * (price.row + price.transfer) + work, np.float32)
 
@@ -151,11 +161,13 @@ def _prices(image: Image, filtered: Array) -> _Prices:
     is_source = ~has_neurons & ~image.is_extension
     is_list = is_source & by_core([settings["name"] not in poisson for settings in image.settings])
     per_line = np.where(image.is_extension, price.delay_line, by_core([s["neuron_cycles"] for s in image.settings]))
-    learning = np.array([_learning_effort(image, core) * bool(image.row_rules(core)) for core in range(len(image.key))])
+    rules = [image.row_rules(core) for core in range(len(image.key))]
+    learning = np.array([learning_effort(own) * any(rule.learns for rule in own) for own in rules])
+    rewiring = np.array([rewiring_cycles(own)[0] for own in rules])
     of_neurons = price.spike + learning * price.remembered_spike
     fed = by_core([STANDARD[s["standard"]].input_cycles if "standard" in s else 0 for s in image.settings])
     return _Prices(
-        step=np.where(has_neurons, price.step, price.light_step) + per_line * image.lines,
+        step=np.where(has_neurons, price.step + rewiring, price.light_step) + per_line * image.lines,
         received=np.where(has_neurons, price.packet + ~filtered * (price.row + price.transfer), price.held_spike),
         sent=np.select([has_neurons, is_list, image.is_extension], [of_neurons, price.listed_spike, price.spike], 0),
         first_sent=is_source * price.first_spike,

@@ -1,479 +1,199 @@
-"""Rebuilds a network from the emitted files: every packet is walked through the routers, to the rows that it finds."""
+"""Rebuilds a network from the emitted files."""
 
-import json
-import math
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from axonc.compiler import progress
 from axonc.compiler.arrays import compact, ranges, stable_order, starts
 from axonc.compiler.diagnostics import BuildFault
+from axonc.compiler.ir.connectors import Pairs
+from axonc.compiler.ir.expr import Expr, const, lookup
 from axonc.compiler.ir.model import EmittedStep, Model, Variable
-from axonc.compiler.ir.network import Network, Population, Projection
-from axonc.compiler.ir.types import Array, Type
+from axonc.compiler.ir.network import SYNAPSE, Network, Population, Projection
+from axonc.compiler.ir.rule import SOURCE
+from axonc.compiler.ir.types import I32, Array, Type
 from axonc.runtime.engines.ranks import Ranks
-from axonc.targets.common.host_sources import read_currents, read_sources
 from axonc.targets.common.synapses import decoded_projection
-from axonc.targets.spinnaker.emulate.images import Arrivals, Rows, indexed_rows, padded_rows
-from axonc.targets.spinnaker.emulate.walk import Walk, walk
-from axonc.targets.spinnaker.format import layouts, shared_kernels
-from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore, SpikeArrayCore, kind_of
-from axonc.targets.spinnaker.format.deferred_stdp import RowRule, learning_bytes, plasticity
-from axonc.targets.spinnaker.format.fabric_files import read_fabric
-from axonc.targets.spinnaker.format.layouts import COLOUR_BITS
-from axonc.targets.spinnaker.format.neuron_regions import neuron_values
+from axonc.targets.spinnaker.emulate.image import CoreRows, CoreSynapses, Image
+from axonc.targets.spinnaker.emulate.rows import STATIC, Rows
+from axonc.targets.spinnaker.format import layouts
+from axonc.targets.spinnaker.format.modulated_stdp import modulator, modulator_weight, rewarded_by
 from axonc.targets.spinnaker.format.recurrences import RING_PORT, instantiate
-from axonc.targets.spinnaker.format.regions import CoreData, Place, read_regions
 from axonc.targets.spinnaker.format.repeats import canonical_order
-from axonc.targets.spinnaker.format.router_table import FULL_MASK
-from axonc.targets.spinnaker.format.source_regions import buffered_spikes
-from axonc.targets.spinnaker.hardware import PROFILES
+from axonc.targets.spinnaker.format.rewiring import INDEX
+from axonc.targets.spinnaker.format.row_plasticity import plasticity
 
 
-class CoreSynapses(NamedTuple):
-    """Each array has one value for each synapse of a core."""
-
-    line: Array  # the line whose packets fetch it
-    target: Array  # within the core
-    receptor: Array  # its number among the population's receptors
-    weight: Array  # the stored magnitude
-    delay: Array  # as the ring buffer applies it
-    rule: Array  # -1 if it is static
-
-
-class CoreRows(NamedTuple):
-    """What the cost model needs to know of a core's rows."""
-
-    line: Array  # that fetches each row
-    length: Array  # in synapses
-    plastic: Array  # whether each row learns
-    plastic_in_degree: Array  # of each neuron
-    filtered: bool  # whether it has room for a bit a row, which spares the fetch of an empty one
+def decode_network(image: Image, ranks: Ranks) -> Network:
+    """With the synapses onto this rank's neurons only."""
+    image.check()
+    populations = {source.name: source for source in image.sources}
+    neurons = [number for number, settings in enumerate(image.settings) if "own" in settings]
+    models: dict[str, Model] = {}
+    populations |= {image.settings[number]["name"]: _population(image, number, models) for number in neurons}
+    ordered = tuple(populations[settings["name"]] for settings in image.settings)
+    projections: list[Projection] = []
+    for number in progress.track(neurons, "decoding rows"):
+        projections += _onto(image, number, ordered, ranks)
+    modulators = tuple(modulator(name, populations[target].shape) for name, target in image.modulators.items())
+    for own in modulators:
+        projections += _onto_modulator(image, own, ordered)
+    return Network(image.dt, ordered + modulators, tuple(projections), currents=image.currents)
 
 
-class Image:
-    """The files of a build, indexed.
-
-    A *line* is one key of one core, less its colour: one neuron, or one neuron at one stage of a delay extension.
-    Neurons are numbered over all populations, and lines over all cores.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        content = json.loads((folder / layouts.POPULATIONS).read_bytes())
-        self.profile = PROFILES[content["chip"]]
-        self.slowdown: float = content["slowdown"]  # the period of the cores' timers, in steps of the model
-        self.settings: list[dict[str, Any]] = content["populations"]
-        self.number = {settings["name"]: number for number, settings in enumerate(self.settings)}
-        self.first_neuron = starts(np.array([math.prod(settings["shape"]) for settings in self.settings]))
-        self.sources, self.dt = read_sources(folder / layouts.SOURCES)
-        self.currents = read_currents(folder / layouts.SOURCES)
-        self.machine, self.tables = read_fabric(folder, self.profile.board)
-        self.rules: dict[str, list[dict[str, Any]]] = defaultdict(list)  # by target population
-        if (folder / layouts.RULES).exists():
-            content = json.loads((folder / layouts.RULES).read_bytes())
-            tables = [tuple(table) for table in content["tables"]]
-            for place, rule in enumerate(content["rules"]):
-                repeats = folder / layouts.repeats_name(place)
-                own = {trace: tables[number] for trace, number in rule["tables"].items()}
-                self.rules[rule["target"]].append(rule | {"rule": RowRule(rule["words"], own), "repeats": repeats})
-        self._read_placements(json.loads((folder / layouts.PLACEMENTS).read_bytes()))
-        self._number_lines()
-        self.rows: dict[int, CoreRows] = {}  # filled in by `network`; each core is one rank's
-
-    def _read_placements(self, cores: list[dict[str, Any]]) -> None:
-        columns = np.array([[core[name] for name in ("x", "y", "p", "key", "mask")] for core in cores], np.int64)
-        self.x, self.y, self.p, self.key, self.mask = columns.T
-        self.binaries: list[str | None] = [core["binary"] for core in cores]  # None if the vendor has none for it
-        self._neuron_binaries = [core.get("neuron_binary") for core in cores]
-        self.queue = np.array([core.get("queue", self.profile.queue_packets) for core in cores])  # its entries
-        self._regions: dict[int, CoreData] = {}
-        by_key = {core["key"]: number for number, core in enumerate(cores)}
-        rows = []
-        for number, core in enumerate(cores):
-            delays = core.get("delays", {"key": core["key"], "stages": 1, "stage_steps": 0})
-            origin = by_key[delays["key"]] if "delays" in core else number
-            [part] = cores[origin]["neurons"]
-            held = (self.number[part["population"]], part["start"], part["stop"])
-            rows.append((origin, *held, delays["stages"], delays["stage_steps"]))
-        self.origin, self.population, self.start, self.stop, self.stages, self.stage_steps = np.array(rows).T
-        self.is_extension = self.origin != np.arange(len(cores))
-        self.width = np.array([settings["neurons_per_core"] for settings in self.settings])[self.population]
-        # A split slice has its neurons on the next core.
-        self.is_split = (
-            np.array([own.get("is_split", False) for own in self.settings])[self.population] & ~self.is_extension
-        )
-        for p in (self.p, self.p + self.is_split):
-            self._refuse(~self.machine.has_core(self.x, self.y, p), "is dead, reserved or missing")
-        self._places, first = np.unique(core_id(self.x, self.y, self.p), return_index=True)
-        self._refuse(~np.isin(np.arange(len(cores)), first), "is placed twice")
-        self._refuse(np.isin(core_id(self.x, self.y, self.p + 1), self._places) & self.is_split, "is placed twice")
-        self._core_at = first
-        self._refuse(self.stages > self.profile.axon_stages, "has more delay stages than an extension can")
-        self._refuse(self.stop - self.start > self.width, "has more neurons than its population lays out")
-        low = self.first_neuron[self.population] + self.start
-        high = self.first_neuron[self.population] + self.stop
-        own = ~self.is_extension
-        if not np.array_equal(np.sort(ranges(low[own], high[own])), np.arange(self.first_neuron[-1])):
-            raise BuildFault(f"{layouts.PLACEMENTS} does not put every neuron on exactly one core")
-
-    def _number_lines(self) -> None:
-        """Finds each line's core, neuron and delay. A line is not live if it only pads a delay stage."""
-        self.lines = (self.stages - 1) * self.width + self.stop - self.start
-        self._refuse(self.lines << COLOUR_BITS > (FULL_MASK & ~self.mask) + 1, "has more keys than its mask allows")
-        self.first_line = starts(self.lines)
-        self.line_core = np.repeat(np.arange(len(self.key)), self.lines)
-        line_on_core = ranges(np.zeros_like(self.lines), self.lines)
-        stage, index = np.divmod(line_on_core, self.width[self.line_core])
-        first_neuron = self.first_neuron[self.population]
-        self.line_neuron = (first_neuron + self.start)[self.line_core] + index
-        self.line_delay = (stage + 1) * self.stage_steps[self.line_core]
-        self.line_is_live = self.line_neuron < (first_neuron + self.stop)[self.line_core]
-
-    def name(self, core: int) -> str:
-        population = self.settings[self.population[core]]["name"]
-        held = f"{population}[{self.start[core]}:{self.stop[core]}]"
-        if self.is_extension[core]:
-            held = f"delays of {held}"
-        return f"core ({self.x[core]}, {self.y[core]}, {self.p[core]}), {held}"
-
-    def _refuse(self, faulty: Array, what: str) -> None:
-        if faulty.any():
-            raise BuildFault(f"{self.name(int(np.argmax(faulty)))}, {what}")
-
-    def place(self, core: int) -> Place:
-        return int(self.x[core]), int(self.y[core]), int(self.p[core])
-
-    def programs(self, core: int) -> dict[Place, str]:
-        """The binary of a core that has one, and for a split slice that of the next core too."""
-        x, y, p = self.place(core)
-        names = filter(None, (self.binaries[core], self._neuron_binaries[core]))
-        return {(x, y, p + offset): name for offset, name in enumerate(names)}
-
-    def read(self, core: int, part: str) -> bytes:
-        return (self.folder / layouts.CORES / layouts.image_name(self.place(core), part)).read_bytes()
-
-    @contextmanager
-    def naming(self, core: int) -> Iterator[None]:
-        """Puts the core's name before a fault."""
-        try:
-            yield
-        except BuildFault as fault:
-            raise BuildFault(f"{self.name(core)}: {fault.message}", help=fault.help) from None
-
-    def regions(self, core: int) -> CoreData:
-        """Those of a core with a binary, but for the ones that have their own file."""
-        if core not in self._regions:
-            self._regions[core] = self._read_regions(core, own_files=False)
-        return self._regions[core]
-
-    def all_regions(self, core: int) -> CoreData:
-        return self._read_regions(core, own_files=True)
-
-    def _read_regions(self, core: int, own_files: bool) -> CoreData:
-        binary = self.binaries[core]
-        assert binary
-        with self.naming(core):
-            regions = kind_of(binary).regions
-            return read_regions(self.folder / layouts.CORES, self.place(core), regions, own_files=own_files)
-
-    def listed_spikes(self, core: int) -> Array:
-        """Rows of (step, neuron of the core) that a spike array's core holds."""
-        buffer = self.regions(core)[SpikeArrayCore.SPIKES].words
-        with self.naming(core):
-            return buffered_spikes(int(self.key[core]), buffer)
-
-    @cached_property
-    def sdram_used(self) -> Array:
-        """The bytes of the cores' files, by chip."""
-        used = np.zeros_like(self.machine.sdram)
-        for path in (self.folder / layouts.CORES).iterdir():
-            x, y, _ = path.name.split("_")
-            used[int(x), int(y)] += path.stat().st_size
-        return used
-
-    @cached_property
-    def chips_in_use(self) -> list[tuple[int, int]]:
-        """Those that hold a core or a routing table, or that a packet passes."""
-        crossings = self.walk.crossings
-        chips = np.column_stack([np.r_[self.x, crossings["x"]], np.r_[self.y, crossings["y"]]])
-        return sorted({*map(tuple, np.unique(chips, axis=0).tolist()), *self.tables})
-
-    @cached_property
-    def _routes(self) -> tuple[Walk, Array, Array]:
-        """When all cores hear each other the deliveries are many, so each is kept as one small number."""
-        cores = np.arange(len(self.key))
-        by_key = np.argsort(self.key)
-        rank = np.argsort(by_key)
-        small = np.min_scalar_type(len(cores) ** 2)
-        parts = []
-
-        def receive(deliveries: Array) -> None:
-            self._require_whole_blocks(deliveries)
-            # The piece with a sender's first key now stands for its whole block.
-            deliveries = deliveries[deliveries["key"] == self.key[deliveries["source"]]]
-            source = deliveries["source"]
-            place = core_id(deliveries["x"], deliveries["y"], deliveries["p"])
-            at = np.minimum(self._places.searchsorted(place), len(self._places) - 1)
-            self._refuse(np.isin(cores, source[self._places[at] != place]), "reaches an idle core")
-            parts.append((self._core_at[at] * len(cores) + rank[source]).astype(small))
-
-        walked = walk(self.machine, self.tables, self.x, self.y, self.key, (FULL_MASK & ~self.mask) + 1, receive)
-        self._refuse(np.isin(cores, walked.lost["source"]), "has no routing entry on its chip, so its packets are lost")
-        pairs = np.concatenate(parts)
-        parts.clear()
-        pairs.sort()
-        first = pairs.searchsorted((np.arange(len(cores) + 1) * len(cores)).astype(small))
-        for start, stop in pairwise(first):
-            pairs[start:stop] = by_key[pairs[start:stop] % len(cores)]
-        return walked, first, pairs
-
-    def _require_whole_blocks(self, deliveries: Array) -> None:
-        """A sender's keys may match several entries, but a core that gets some of them must get all."""
-        pieces = deliveries[deliveries["mask"] != self.mask[deliveries["source"]]]
-        pairs = np.column_stack([pieces["source"], core_id(pieces["x"], pieces["y"], pieces["p"])])
-        pairs, pair = np.unique(pairs, axis=0, return_inverse=True)
-        source = pairs[:, 0]
-        keys_in_piece = 2.0 ** np.bitwise_count(FULL_MASK & ~pieces["mask"])
-        keys_received = np.bincount(pair, keys_in_piece, len(pairs))
-        keys_sent = (FULL_MASK & ~self.mask[source]) + 1
-        split = source[keys_received != keys_sent]
-        self._refuse(np.isin(np.arange(len(self.key)), split), "has keys that a routing entry sends different ways")
-
-    @property
-    def walk(self) -> Walk:
-        return self._routes[0]
-
-    @property
-    def heard(self) -> tuple[Array, Array]:
-        """Where each core's senders begin in a list of them, and that list, in the order of their keys."""
-        return self._routes[1:]
-
-    def senders(self, core: int) -> Array:
-        first, senders = self.heard
-        return senders[first[core] : first[core + 1]].astype(np.int64)
-
-    def _arrivals(self, core: int) -> Arrivals:
-        senders = self.senders(core)
-        return Arrivals(self.key[senders], self.lines[senders], self.first_line[senders])
-
-    def learned_rows(self, core: int, image: Array) -> Rows:
-        """The rows in an image that was read back from a machine."""
-        table = self.read(core, "table")
-        arrivals = self._arrivals(core)
-        with self.naming(core):
-            rows = padded_rows(table, image, arrivals, None, self._has_trace(core), has_run=True)
-        return rows._replace(rule=self.core_rows(core)[0].rule)  # a triplet rule has overwritten its number
-
-    def row_rules(self, core: int) -> list[RowRule]:
-        return [rule["rule"] for rule in self.rules[self.settings[self.population[core]]["name"]]]
-
-    def _has_trace(self, core: int) -> bool:
-        return all(rule.has_trace for rule in self.row_rules(core))
-
-    def core_rows(self, core: int) -> tuple[Rows, bool]:
-        """Its rows, which must fit, and whether it also has room for a bit a row."""
-        profile = self.profile
-        settings = self.settings[self.population[core]]
-        table = self.read(core, "table")
-        image = np.frombuffer(self.read(core, "rows"), layouts.WORD)
-        arrivals = self._arrivals(core)
-        filters = self.regions(core)[NeuronCore.FILTERS].words if self.binaries[core] else None
-        with self.naming(core):
-            if profile.rows_are_local:
-                rows = indexed_rows(table, image, arrivals)
-            else:
-                rows = padded_rows(table, image, arrivals, filters, self._has_trace(core))
-        neurons = _record(settings["shared"]).itemsize + settings["neuron_bytes"] * self.lines[core]
-        rings = profile.ring_bytes(self.width[core], settings["receptor_bits"], settings["ring_slots"])
-        tables, history = learning_bytes(self.row_rules(core))
-        local = int(neurons + rings + tables + history * self.lines[core]) + len(table)
-        local += int(profile.queue_bytes(self.queue[core]))
-        if profile.rows_are_local:
-            local += image.nbytes
-        if settings.get("convolutions"):
-            local += len(self.read(core, shared_kernels.PART))
-        if local > profile.local_bytes:
-            raise BuildFault(f"{self.name(core)}, needs {local:,} bytes of memory and has {profile.local_bytes:,}")
-        return rows, local + rows.looked_up // 8 <= profile.local_bytes
-
-    def synapses(self, core: int, rows: Rows) -> CoreSynapses:
-        settings = self.settings[self.population[core]]
-        fields = layouts.synapse_layout(settings["neuron_bits"], settings["receptor_bits"]).unpack(rows.words)
-        limits = {"target": self.lines[core], "receptor": len(settings["receptors"]), "delay": settings["ring_slots"]}
-        for name, limit in limits.items():
-            if fields[name].max(initial=-1) >= limit:
-                raise BuildFault(f"{self.name(core)}, has a synapse whose {name} is {fields[name].max()}, of {limit}")
-        if not self.line_is_live[rows.line].all():
-            raise BuildFault(f"{self.name(core)}, has a row for a neuron that does not exist")
-        line = np.repeat(rows.line, rows.length)
-        rule = np.repeat(rows.rule, rows.length)
-        if rows.rule.max(initial=-1) >= 0:
-            known = np.array([*(self.number[own["source"]] for own in self.rules[settings["name"]]), -1])
-            learning = rule >= 0
-            sender = self.line_core[line[learning]]
-            strange = self.population[sender] != known[np.minimum(rule[learning], len(known) - 1)]
-            stage_steps = np.array([*(own.words["stage_steps"] for own in self.row_rules(core)), 0])
-            steps = stage_steps[np.minimum(rule[learning], len(known) - 1)]
-            dendritic = fields["delay"][learning] - settings["input_lag"]
-            misses_its_axon = (self.is_extension[sender] & (self.stage_steps[sender] != steps)) | (steps > 0) & (
-                steps < dendritic
-            )
-            if (strange | misses_its_axon | (fields["delay"][learning] == 0)).any():
-                raise BuildFault(f"{self.name(core)}, has a plastic synapse with no rule, or with too long a delay")
-        delay = ((fields["delay"] - 1) & (settings["ring_slots"] - 1)) + 1  # 0 stands for a whole ring
-        return CoreSynapses(line, fields["target"], fields["receptor"], fields["weight"], delay, rule)
-
-    def signed_weights(self, core: int, found: CoreSynapses) -> Array:
-        """As the lowered network has them: negative onto an inhibitory receptor."""
-        signs = np.array([1 - 2 * side for _, side in self.settings[self.population[core]]["receptors"]], np.int32)
-        return np.asarray(found.weight * signs[found.receptor])
-
-    def values(self, core: int) -> dict[str, Array]:
-        """The words of a core's neurons."""
-        settings = self.settings[self.population[core]]
-        content = self.read(core, "neurons")
-        if "standard" in settings:
-            with self.naming(core):
-                words = np.frombuffer(content, layouts.WORD)
-                return neuron_values(NEURON_BINARIES[settings["standard"]], words, int(self.lines[core]))
-        shared = _record(settings["shared"])
-        own = _record(settings["own"])
-        if len(content) != shared.itemsize + own.itemsize * self.lines[core]:
-            raise BuildFault(f"{self.name(core)}, has {len(content):,} bytes of neurons, which is not their size")
-        parts = [(own, np.frombuffer(content, own, offset=shared.itemsize))]
-        if shared.itemsize:
-            parts.append((shared, np.frombuffer(content, shared, 1).repeat(self.lines[core])))
-        return {name: records[name] for record, records in parts for name in record.names or ()}
-
-    def cores_of(self, number: int) -> Array:
-        cores = np.flatnonzero((self.population == number) & ~self.is_extension)
-        return cores[np.argsort(self.start[cores])]
-
-    def network(self, ranks: Ranks) -> Network:
-        """With the synapses onto this rank's neurons only."""
-        for core in np.flatnonzero(self.is_extension).tolist():
-            if self.origin[core] not in self.senders(core):
-                raise BuildFault(f"{self.name(core)}, does not receive the spikes that it should delay")
-        for core, binary in enumerate(self.binaries):
-            if binary:
-                self.regions(core)  # which checks them
-        self._check_sdram()
-        populations = {source.name: source for source in self.sources}
-        neurons = [number for number, settings in enumerate(self.settings) if "own" in settings]
-        models: dict[str, Model] = {}
-        populations |= {self.settings[number]["name"]: self._population(number, models) for number in neurons}
-        ordered = tuple(populations[settings["name"]] for settings in self.settings)
-        projections: list[Projection] = []
-        for number in progress.track(neurons, "decoding rows"):
-            projections += self._onto(number, ordered, ranks)
-        return Network(self.dt, ordered, tuple(projections), currents=self.currents)
-
-    def _check_sdram(self) -> None:
-        self._refuse((self.sdram_used > self.machine.sdram)[self.x, self.y], "is on a chip whose SDRAM is overfull")
-
-    def _population(self, number: int, models: dict[str, Model]) -> Population:
-        settings = self.settings[number]
-        parts = [self.values(core) for core in self.cores_of(number)]
-        values = {name: compact(np.concatenate([part[name] for part in parts])) for name in parts[0]}
-        if "standard" in settings:
-            model, values = instantiate(settings["standard"], settings["input_lag"], values, tuple(settings["shifts"]))
-        else:
-            function = settings["kernel"]
-            if function not in models:
-                models[function] = self._kernel_model(settings, values)
-            model = models[function]
-        return Population(settings["name"], tuple(settings["shape"]), model, values)
-
-    def _kernel_model(self, settings: dict[str, Any], values: dict[str, Array]) -> Model:
-        """A model whose step is the emitted C kernel."""
-
-        def variables(names: list[str]) -> dict[str, Variable]:
-            return {name: Variable(Type.holding(values[name].dtype)) for name in names}
-
+def _population(image: Image, number: int, models: dict[str, Model]) -> Population:
+    settings = image.settings[number]
+    parts = [image.values(core) for core in image.cores_of(number)]
+    values = {name: compact(np.concatenate([part[name] for part in parts])) for name in parts[0]}
+    if "standard" in settings:
+        model, values = instantiate(settings["standard"], settings["input_lag"], values, tuple(settings["shifts"]))
+    else:
         function = settings["kernel"]
-        source = (self.folder / layouts.KERNELS / f"{Path(function).name}.c").read_text(encoding="utf-8")
-        params = variables(settings["constants"])
-        states = variables(settings["states"])
-        ports = dict.fromkeys(settings["ports"], RING_PORT)
-        return Model(function, params, states, ports, emitted=EmittedStep(source, function))
-
-    def _decode_core(self, core: int, share: range) -> Array:
-        """The group, source, target, weight and delay of the core's synapses onto this share of its population.
-
-        Static synapses are grouped by source population and port. A group for each rule follows.
-        """
-        settings = self.settings[self.population[core]]
-        rows, filtered = self.core_rows(core)
-        found = self.synapses(core, rows)
-        if int(self.start[core]) in share:
-            in_degree = np.bincount(found.target[found.rule >= 0], minlength=self.lines[core])
-            sizes = rows.line.astype(np.int32), rows.length.astype(np.int32)
-            self.rows[core] = CoreRows(*sizes, rows.rule >= 0, in_degree, filtered)
-
-        order = stable_order(found.target, int(self.lines[core]))  # as the engine will ask for them
-        low, high = found.target[order].searchsorted(np.array([share.start, share.stop]) - self.start[core])
-        order = order[low:high]
-        line = found.line[order]
-        delay = found.delay[order] + self.line_delay[line] - settings["input_lag"]
-        if (delay < 1).any():
-            raise BuildFault(f"{self.name(core)}, has a synapse that acts sooner than any model's can")
-
-        port = np.array([settings["ports"].index(port) for port, _ in settings["receptors"]])[found.receptor[order]]
-        ports = len(settings["ports"])
-        group = self.population[self.line_core[line]] * ports + port
-        if self.rules[settings["name"]]:
-            rule = found.rule[order]
-            group = np.where(rule < 0, group, len(self.settings) * ports + rule)
-        post = found.target[order] + self.start[core]
-        return np.array([group, self.line_neuron[line], post, self.signed_weights(core, found)[order], delay], np.int32)
-
-    def _onto(self, number: int, populations: tuple[Population, ...], ranks: Ranks) -> Iterator[Projection]:
-        """One projection for each source population and port, and one for each rule."""
-        settings = self.settings[number]
-        target = populations[number]
-        ports = len(settings["ports"])
-        rules = self.rules[target.name]
-        share = ranks.own(target.name, target.size)
-        cores = self.cores_of(number)
-        in_share = (self.start[cores] < share.stop) & (self.stop[cores] > share.start)
-        parts = [np.zeros((5, 0), np.int32)]
-        parts += [self._decode_core(core, share) for core in cores[in_share].tolist()]
-        group, pre, post, weight, delay = np.concatenate(parts, axis=1)
-        del parts
-        static = len(populations) * ports
-        order = stable_order(group, static + len(rules))
-        first = starts(np.bincount(group, minlength=static + len(rules)))
-
-        def projection(which: int, name: str, origin: int, port: str, repeats: Path | None = None) -> Projection:
-            own = order[first[which] : first[which + 1]]
-            source = populations[origin]
-            senders = pre[own] - np.int32(self.first_neuron[origin])
-            if repeats:
-                in_order = canonical_order(post[own], senders, delay[own], repeats)
-                own = own[in_order]
-                senders = senders[in_order]
-            return decoded_projection(name, source, target, senders, post[own], weight[own], delay[own], port)
-
-        for which in np.flatnonzero(np.diff(first)[:static]).tolist():
-            yield projection(which, f"${number}.{which}", which // ports, settings["ports"][which % ports])
-        for which, rule in enumerate(rules, static):
-            found_rows = projection(which, rule["name"], self.number[rule["source"]], rule["port"], rule["repeats"])
-            yield replace(found_rows, plasticity=plasticity(rule["rule"], found_rows.delay))
+        if function not in models:
+            models[function] = _kernel_model(image, settings, values)
+        model = models[function]
+    return Population(settings["name"], tuple(settings["shape"]), model, values)
 
 
-def core_id(x: Array, y: Array, p: Array) -> Array:
-    """One number for a core's place. Each coordinate fits in a byte."""
-    return np.asarray(x << 16 | y << 8 | p)
+def _kernel_model(image: Image, settings: dict[str, Any], values: dict[str, Array]) -> Model:
+    """A model whose step is the emitted C kernel."""
+
+    def variables(names: list[str]) -> dict[str, Variable]:
+        return {name: Variable(Type.holding(values[name].dtype)) for name in names}
+
+    function = settings["kernel"]
+    source = (image.folder / layouts.KERNELS / f"{Path(function).name}.c").read_text(encoding="utf-8")
+    params = variables(settings["constants"])
+    states = variables(settings["states"])
+    ports = dict.fromkeys(settings["ports"], RING_PORT)
+    return Model(function, params, states, ports, emitted=EmittedStep(source, function))
 
 
-def _record(fields: list[list[str]]) -> np.dtype[np.void]:
-    return np.dtype([(name, type) for name, type in fields])
+def _decode_core(image: Image, core: int, share: range) -> Array:
+    """The group, source, target, weight and delay of the core's synapses onto this share of its population.
+
+    Static synapses are grouped by source population and port. A group for each rule follows.
+    """
+    settings = image.settings[image.population[core]]
+    rows, filtered = image.core_rows(core)
+    found = image.synapses(core, rows)
+    if int(image.start[core]) in share:
+        image.rows[core] = _rows_to_price(image, core, rows, found, filtered)
+
+    order = stable_order(found.target, int(image.lines[core]))  # as the engine will ask for them
+    low, high = found.target[order].searchsorted(np.array([share.start, share.stop]) - image.start[core])
+    order = order[low:high]
+    if image.modulators:
+        order = order[found.rule[order] >= STATIC]
+    line = found.line[order]
+    delay = found.delay[order] + image.line_delay[line] - settings["input_lag"]
+    if (delay < 1).any():
+        raise BuildFault(f"{image.name(core)}, has a synapse that acts sooner than any model's can")
+
+    port = np.array([settings["ports"].index(port) for port, _ in settings["receptors"]])[found.receptor[order]]
+    ports = len(settings["ports"])
+    group = image.population[image.line_core[line]] * ports + port
+    if image.rules[settings["name"]]:
+        rule = found.rule[order]
+        group = np.where(rule < 0, group, len(image.settings) * ports + rule)
+    post = found.target[order] + image.start[core]
+    return np.array([group, image.line_neuron[line], post, image.signed_weights(core, found)[order], delay], np.int32)
+
+
+def _rows_to_price(image: Image, core: int, rows: Rows, found: CoreSynapses, filtered: bool) -> CoreRows:
+    """Rows that rewire count as if all slots were taken, and were shared evenly among the sources."""
+    rules = image.rules_of(core)
+    rewired = [number for number, rule in enumerate(rules) if rule["rule"].rewires]
+    stays = ~np.isin(rows.rule, rewired)
+    parts = [(rows.line[stays], rows.length[stays], rows.rule[stays] != STATIC)]
+    learns = (found.rule >= 0) & ~np.isin(found.rule, rewired)
+    in_degree = np.bincount(found.target[learns], minlength=image.lines[core])
+    for rule in (rules[number] for number in rewired):
+        slots = np.bincount(np.load(rule["slots"])["target"], minlength=image.stop[core])
+        slots = slots[image.start[core] : image.stop[core]]
+        senders = image.senders(core)
+        senders = senders[image.is_axon(senders, rule)]
+        lines = ranges(image.first_line[senders], image.first_line[senders] + (image.stop - image.start)[senders])
+        length = -(-slots.sum() // len(lines))
+        parts.append((lines, np.full(len(lines), length), np.full(len(lines), rule["rule"].learns)))
+        in_degree += slots * rule["rule"].learns
+    line, length, plastic = map(np.concatenate, zip(*parts, strict=True))
+    return CoreRows(line.astype(np.int32), length.astype(np.int32), plastic, in_degree, filtered)
+
+
+def _onto(image: Image, number: int, populations: tuple[Population, ...], ranks: Ranks) -> Iterator[Projection]:
+    """One projection for each source population and port, and one for each rule."""
+    settings = image.settings[number]
+    target = populations[number]
+    ports = len(settings["ports"])
+    rules = image.rules[target.name]
+    share = ranks.own(target.name, target.size)
+    cores = image.cores_of(number)
+    in_share = (image.start[cores] < share.stop) & (image.stop[cores] > share.start)
+    parts = [np.zeros((5, 0), np.int32)]
+    parts += [_decode_core(image, core, share) for core in cores[in_share].tolist()]
+    group, pre, post, weight, delay = np.concatenate(parts, axis=1)
+    del parts
+    static = len(populations) * ports
+    order = stable_order(group, static + len(rules))
+    first = starts(np.bincount(group, minlength=static + len(rules)))
+
+    def projection(which: int, name: str, origin: int, port: str, repeats: Path | None = None) -> Projection:
+        own = order[first[which] : first[which + 1]]
+        source = populations[origin]
+        senders = pre[own] - np.int32(image.first_neuron[origin])
+        if repeats:
+            in_order = canonical_order(post[own], senders, delay[own], repeats)
+            own = own[in_order]
+            senders = senders[in_order]
+        return decoded_projection(name, source, target, senders, post[own], weight[own], delay[own], port)
+
+    for which in np.flatnonzero(np.diff(first)[:static]).tolist():
+        yield projection(which, f"${number}.{which}", which // ports, settings["ports"][which % ports])
+    for which, rule in enumerate(rules, static):
+        found_rows = projection(which, rule["name"], image.number[rule["source"]], rule["port"], rule["repeats"])
+        plastic = replace(found_rows, plasticity=plasticity(rule["rule"], found_rows.delay))
+        if rule["rule"].rewires:
+            plastic = _with_slots(rule, plastic, share)
+        if rule["rule"].is_modulated:
+            plastic = rewarded_by(modulator(rule["modulator"], target.shape), plastic)
+        yield plastic
+
+
+def _with_slots(rule: dict[str, Any], formed: Projection, share: range) -> Projection:
+    """`formed` has the synapses that the rows hold, in canonical order. Returns all slots, with the vacant ones."""
+    assert formed.plasticity
+    slots = np.load(rule["slots"])
+    slots = slots[slice(*slots["target"].searchsorted([share.start, share.stop]))]
+    synapses = formed.synapses()
+    taken = np.flatnonzero(slots["source"] >= 0)
+    taken = taken[np.lexsort((slots["source"][taken], slots["target"][taken]))]
+    are_listed = np.array_equal([slots["target"][taken], slots["source"][taken]], [synapses.post, synapses.pre])
+    if not are_listed or (synapses.delay != rule["delay"]).any():
+        raise BuildFault(f"{rule['slots'].name} does not list the synapses that the rows hold")
+
+    def by_slot(values: Array) -> Expr:
+        return lookup(np.append(values, values.dtype.type(0)), SYNAPSE)  # a table cannot be empty
+
+    weights = np.zeros(len(slots), np.int32)
+    weights[taken] = synapses.weight
+    # With one source for all, the canonical order is that of the file.
+    pairs = Pairs(len(formed.pre), len(formed.post), np.zeros(len(slots), np.int32), slots["target"].copy())
+    delay = const(rule["delay"], I32)
+    rewiring = plasticity(rule["rule"], delay)
+    initial = {**rewiring.initial, SOURCE.value: by_slot(slots["source"]), INDEX.value: by_slot(slots["id"])}
+    rewiring = replace(rewiring, initial=initial)
+    return replace(formed, connector=pairs, weight=by_slot(weights), delay=delay, plasticity=rewiring)
+
+
+def _onto_modulator(image: Image, own: Population, populations: tuple[Population, ...]) -> Iterator[Projection]:
+    origin, pre, post, concentration = image.dopamine_synapses(own.name)
+    for number in np.unique(origin).tolist():
+        chosen = origin == number
+        name = f"{own.name}.{number}"
+        listed = decoded_projection(name, populations[number], own, pre[chosen], post[chosen], concentration[chosen])
+        yield replace(listed, weight=modulator_weight(listed.weight), delay=const(0, I32))

@@ -5,13 +5,14 @@ import numpy as np
 from axonc.compiler.ir.types import Array
 from axonc.targets.common.lazy_rows import LazyRows
 from axonc.targets.common.target import Listing
-from axonc.targets.spinnaker.emulate.decode import CoreSynapses, Image
 from axonc.targets.spinnaker.emulate.floorplan import slice_of_each_core
-from axonc.targets.spinnaker.emulate.images import master_table
+from axonc.targets.spinnaker.emulate.image import CoreSynapses, Image
+from axonc.targets.spinnaker.emulate.rows import REWARD, STATIC
 from axonc.targets.spinnaker.emulate.shared_kernels import SharedKernels
 from axonc.targets.spinnaker.format import layouts
 from axonc.targets.spinnaker.format.catalogue import SIDES
 from axonc.targets.spinnaker.format.fabric_files import TABLE_COLUMNS, describe_table
+from axonc.targets.spinnaker.format.layouts import master_table
 from axonc.targets.spinnaker.format.machine import LINK_NAMES
 from axonc.targets.spinnaker.format.recurrences import FRACTION_PREFIXES, derive
 from axonc.targets.spinnaker.format.s1615 import FRACTION_ONE, ONE
@@ -117,6 +118,8 @@ def _synapse_row(image: Image, core: int, found: CoreSynapses, synapse: int) -> 
     receptor_name = f"{port}.{SIDES[side]}"
     if rule >= 0:
         receptor_name += f", learning as '{image.rules[settings['name']][rule]['name']}'"
+    elif rule != STATIC:
+        receptor_name = "reward" if rule == REWARD else "punishment"
     extension_delay = int(image.line_delay[line])
     return _key(image, line), source_name, target_name, receptor_name, weight, delay, extension_delay
 

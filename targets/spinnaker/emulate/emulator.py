@@ -20,8 +20,9 @@ from axonc.targets.common.floorplan import Floorplan
 from axonc.targets.common.target import Decoder, Listing
 from axonc.targets.spinnaker.emulate import describe
 from axonc.targets.spinnaker.emulate.cost import run_cost
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.decode import decode_network
 from axonc.targets.spinnaker.emulate.floorplan import floorplan
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.shared_kernels import SharedKernels
 from axonc.targets.spinnaker.emulate.traffic import FedSpikes
 from axonc.targets.spinnaker.format.names import core_name
@@ -41,7 +42,7 @@ class _WatchedSession(NativeSession):
             self.fed.setdefault(name, FedSpikes()).add(self._trial, self._step, counts.reshape(steps, -1))
         observed = super().advance(steps, inputs)
         for population in self._network.populations:
-            if population.model.is_source:
+            if SATURATIONS not in population.model.states:
                 continue
             counts = self.read(population.name, SATURATIONS)
             if counts.any():
@@ -59,7 +60,7 @@ class SpinnakerEmulator(Decoder, Loader):
         self._kernels = SharedKernels(self.image)
 
     def decode(self) -> Network:
-        network = self.image.network(self.ranks)
+        network = decode_network(self.image, self.ranks)
         return replace(network, projections=(*network.projections, *self._kernels.projections(network)))
 
     def start(self, probes: Sequence[Probe], threads: int) -> Session:
@@ -88,7 +89,8 @@ class SpinnakerEmulator(Decoder, Loader):
         require_spynnaker()  # which brings SpiNNMan
         from axonc.targets.spinnaker.emulate.loading.board import Board
 
-        return run_trials(self.image, lambda: Board(address, self.image), watch, stimulus, "running the board")
+        recording, _ = run_trials(self.image, lambda: Board(address, self.image), watch, stimulus, "running the board")
+        return recording
 
     def floorplan(self) -> Floorplan:
         return floorplan(self.image)

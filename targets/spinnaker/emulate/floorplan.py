@@ -7,7 +7,7 @@ import numpy as np
 from axonc.compiler.arrays import ranges, starts
 from axonc.compiler.ir.types import Array
 from axonc.targets.common.floorplan import PITCH, Floorplan, Frame, Label, in_grid, one_way
-from axonc.targets.spinnaker.emulate.decode import Image, core_id
+from axonc.targets.spinnaker.emulate.image import Image, core_id
 from axonc.targets.spinnaker.format.machine import LINK_NAMES, LINKS
 from axonc.targets.spinnaker.format.names import core_name, link_name
 

@@ -17,7 +17,7 @@ from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Network, Projection
 from axonc.compiler.ir.types import Array
 from axonc.targets.common.synapses import decoded_convolution, geometry_from_json
-from axonc.targets.spinnaker.emulate.decode import CoreSynapses, Image
+from axonc.targets.spinnaker.emulate.image import CoreSynapses, Image
 from axonc.targets.spinnaker.format.layouts import COLOUR_BITS
 from axonc.targets.spinnaker.format.shared_kernels import PART, channels_of, unpack
 

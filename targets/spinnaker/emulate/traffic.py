@@ -10,7 +10,7 @@ from axonc.compiler.arrays import ranges, stable_order, starts
 from axonc.compiler.ir.types import Array
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.spool import Spool, blocks, spike_blocks
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 
 _NO_SPIKES = np.zeros((0, 3), np.int64)
 

@@ -1,7 +1,7 @@
 """The binaries of sPyNNaker 7.4.1: the regions that each kind reads, and the counters that it leaves after a run."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -37,7 +37,7 @@ class CoreKind:
 
     regions: tuple[Region, ...]  # all that they read
     counters: Mapping[Region, tuple[str, ...]]  # by the region that holds them, which sPyNNaker calls provenance
-    channels: Region | None = None  # the region that describes the recording
+    channels: tuple[Region, ...] = ()  # the regions that describe its recording; the neurons' comes first
     # For a pair of cores: the regions that each reads, under the numbers that its binary has for them.
     numberings: tuple[Mapping[int, Region], ...] = ()
 
@@ -128,7 +128,7 @@ def _counters(*names: str) -> tuple[str, ...]:
 NEURON_KIND = CoreKind(
     _regions(NeuronCore),
     {NeuronCore.COUNTERS: _counters(*_NEURON_COUNTERS, *_SYNAPSE_COUNTERS, *_QUEUE_COUNTERS, *_BACKGROUND_COUNTERS)},
-    NeuronCore.CHANNELS,
+    (NeuronCore.CHANNELS,),
 )
 _OF_SYNAPSE_CORE = {
     0: SplitCores.SYSTEM,
@@ -162,10 +162,12 @@ SPLIT_KIND = CoreKind(
         SplitCores.COUNTERS: _counters(*_SYNAPSE_COUNTERS, *_QUEUE_COUNTERS, *_LOOP_COUNTERS),
         NeuronCore.COUNTERS: _counters(*_NEURON_COUNTERS, "late_inputs"),
     },
-    NeuronCore.CHANNELS,
+    (NeuronCore.CHANNELS, SplitCores.CHANNELS),
     (_OF_SYNAPSE_CORE, _OF_NEURON_CORE),
 )
-POISSON_KIND = CoreKind(_regions(PoissonCore), {PoissonCore.COUNTERS: _counters("saturations")}, PoissonCore.CHANNELS)
+POISSON_KIND = CoreKind(
+    _regions(PoissonCore), {PoissonCore.COUNTERS: _counters("saturations")}, (PoissonCore.CHANNELS,)
+)
 SPIKE_ARRAY_KIND = CoreKind(
     _regions(SpikeArrayCore),
     {SpikeArrayCore.COUNTERS: _counters("messages", "sent_packets", "foreign_keys", "bad_messages", "late_packets")},
@@ -219,15 +221,25 @@ _THRESHOLD = ("v_thresh",)
 _PEAK = (IZHIKEVICH_PEAK,)
 
 
-def rule_ending(rule: RowRule) -> str:
-    """What a standard rule adds to the name of a binary."""
-    return f"_stdp_mad_{rule.timing}_{'multiplicative' if rule.is_multiplicative else 'additive'}"
+def rule_ending(rules: Collection[RowRule]) -> str:
+    """What the standard rules onto one population add to the name of its binary."""
+    ending = max(map(_learning_ending, rules), default="")
+    return ending + "_structural_random_distance_weight" * any(rule.rewires for rule in rules)
+
+
+def _learning_ending(rule: RowRule) -> str:
+    if not rule.learns:
+        return ""
+    kind = "izhikevich_neuromodulation" if rule.is_modulated else "mad"
+    return f"_stdp_{kind}_{rule.timing}_{'multiplicative' if rule.is_multiplicative else 'additive'}"
 
 
 def _endings(*rules: str) -> tuple[str, ...]:
     return tuple(f"_stdp_mad_{rule}" for rule in rules)
 
 
+# The wheel also has neurons that are combined with neuromodulation or rewiring. Those are left from an older release,
+# and stop when they find this one's monitor. So both always take a synapse core.
 _PAIR = _endings("pair_additive")
 _PAIRS = _endings("pair_additive", "nearest_pair_additive")
 _ALL_RULES = (

@@ -90,6 +90,9 @@ def standard_with(membrane: str, synapse: str, conductance: bool, calcium: bool)
 
 
 # How a rule pairs spikes, under the names of the binaries. A rule's word "timing" indexes this.
-TIMINGS = ("pair", "nearest_pair", "pfister_triplet", "vogels_2011")
-TRIPLET_EFFORT = 1.3  # its cycles for a synapse, over those of the others
+FIXED = "fixed"  # for a rule that only rewires
+TIMINGS = ("pair", "nearest_pair", "pfister_triplet", "vogels_2011", FIXED)
+# The wheel has a binary for nearest pairs that is named for random partners, but was built to choose ones that spiked.
+REWIRED_TIMINGS = (FIXED, "pair")
+MODULATED_TIMINGS = ("pair", "vogels_2011")
 MULTIPLICATIVE_TIMINGS = ("pair", "nearest_pair")  # the others have binaries for additive changes only

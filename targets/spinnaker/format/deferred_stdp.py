@@ -9,30 +9,36 @@ lets traces wrap, clamps each change on one side only, and truncates. A *generat
 16 spikes, saturates its traces, clamps on both sides, and can round to nearest.
 """
 
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from axonc.compiler.ir.expr import Expr, Table, clip, const, lookup, maximum, minimum, select, var, walk
-from axonc.compiler.ir.limits import WRAPPED, marked, wrapped
+from axonc.compiler.ir.expr import Expr, Table, clip, const, lookup, maximum, minimum, select, var
+from axonc.compiler.ir.limits import WRAPPED, marked, saturated, wrapped
 from axonc.compiler.ir.model import STEP, Variable
-from axonc.compiler.ir.network import ONE_STEP, Plasticity, Projection
+from axonc.compiler.ir.network import Projection
 from axonc.compiler.ir.rule import DELAY, WEIGHT, Rule, State
 from axonc.compiler.ir.types import I32
-from axonc.targets.spinnaker.format.catalogue import TIMINGS
-from axonc.targets.spinnaker.format.layouts import LARGEST_WEIGHT
+from axonc.targets.spinnaker.format.catalogue import FIXED, TIMINGS
+from axonc.targets.spinnaker.format.layouts import (
+    LARGEST_WEIGHT,
+    PLASTIC_ROWS,
+    STATIC_ROWS,
+    TAGGED_ROWS,
+    UNTRACED_ROWS,
+    RowFormat,
+)
 from axonc.targets.spinnaker.format.s1615 import FRACTION_BITS, times
 
 Tables: TypeAlias = Mapping[str, tuple[int, ...]]  # the decay table of each trace
 
 HISTORY = 16  # the slots of a neuron's history of spikes. The binaries never fill the first
-_TRACE_BITS = 11  # fraction bits of a trace
-_TRACE_WIDTH = 16
+TRACE_BITS = 11  # fraction bits of a trace
+TRACE_WIDTH = 16
 TRACE = "trace"  # the name under which their overflows are counted
-TRACE_ONE = 1 << _TRACE_BITS
-LARGEST_TRACE = 2 ** (_TRACE_WIDTH - 1) - 1
+TRACE_ONE = 1 << TRACE_BITS
+LARGEST_TRACE = 2 ** (TRACE_WIDTH - 1) - 1
 # The traces of each timing, in the order of their tables on a core. "plus" is the source's, and "minus" the target's.
 # The slow ones of a triplet rule scale the change at their own neuron's next spike.
 TRACES = {
@@ -40,20 +46,19 @@ TRACES = {
     "nearest_pair": ("plus", "minus"),
     "pfister_triplet": ("plus", "minus", "slow_minus", "slow_plus"),
     "vogels_2011": ("plus",),
+    FIXED: (),
 }
-_SHIFT = "table_shift_"  # and a trace's name: the word that says how many steps share an entry of its table
+# A modulated rule has two more tables, for what fades at each synapse and at each target.
+TAG = "tag"
+DOPAMINE = "dopamine"
+TABLE_SHIFT = "table_shift_"  # and a trace's name: the word that says how many steps share an entry of its table
 # A rule's parameters, in the order that `rules.json` lists them. One that a stored network lacks is 0.
 WORDS = (
     *("timing", "sign"),  # the sign is that of a standard rule's weights, and 0 for a generated rule
     *("w_min", "w_max", "a_plus", "growth_plus", "triplet_plus", "a_minus", "growth_minus", "triplet_minus", "alpha"),
     *("shift_exc", "shift_inh", "to_nearest", "backprop", "input_lag", "stage_steps"),
-    *(_SHIFT + trace for trace in TRACES["pfister_triplet"]),
+    *(TABLE_SHIFT + trace for trace in TRACES["pfister_triplet"]),
 )
-
-
-_ENTRY_BYTES = 2  # of a decay table
-_SPIKE_TIMES_BYTES = 4 * (1 + HISTORY)  # a count, and a word for each slot
-_TRACE_BYTES = {"pair": 2, "nearest_pair": 0, "pfister_triplet": 8, "vogels_2011": 2}  # in each slot
 
 
 class RowRule(NamedTuple):
@@ -75,37 +80,35 @@ class RowRule(NamedTuple):
         return bool(self.words["growth_plus"] or self.words["growth_minus"])
 
     @property
-    def has_trace(self) -> bool:
-        """Whether its rows keep a word for the source's trace."""
-        return not (self.is_standard and self.timing == "nearest_pair")
+    def is_modulated(self) -> bool:
+        return DOPAMINE in self.tables
 
+    @property
+    def rewires(self) -> bool:
+        return "period" in self.words
 
-def learning_bytes(rules: Iterable[RowRule]) -> tuple[int, int]:
-    """What these rules take on a core: once, and for each neuron's history of spikes."""
-    tables = set()
-    histories = set()
-    for rule in rules:
-        # A binary has one set of tables, even if two of them are alike.
-        tables |= {(rule.is_standard and trace, table) for trace, table in rule.tables.items()}
-        histories.add((rule.timing, rule.tables.get("minus"), rule.tables.get("slow_plus")))
-    once = _ENTRY_BYTES * sum(len(table) for _, table in tables)
-    traces = HISTORY * sum(_TRACE_BYTES[timing] for timing, *_ in histories)
-    return once, _SPIKE_TIMES_BYTES * bool(histories) + traces
+    @property
+    def learns(self) -> bool:
+        """Whether it changes weights. If not, it only rewires."""
+        return self.timing != FIXED
 
+    @property
+    def is_negative(self) -> bool:
+        """Whether its weights are on an inhibitory receptor, if they keep to one."""
+        return self.words.get("weight_sign", self.words["sign"]) < 0
 
-def plasticity(rule: RowRule, delay: Expr) -> Plasticity:
-    """The rule of synapses with this delay."""
-    words = rule.words
-    params = {name: np.array(words[name], np.int32) for name in WORDS}
-    steps = words["stage_steps"]
-    axonal = (delay - 1) // steps * steps + 1 if steps else ONE_STEP
-    return Plasticity(_rule(rule.timing, rule.is_standard, tuple(rule.tables.items())), params, axonal=axonal)
+    @property
+    def keeps_its_receptor(self) -> bool:
+        """Whether even a weight of 0 is on the rule's side."""
+        return self.is_standard or "weight_sign" in self.words
 
-
-def row_rule(plasticity: Plasticity) -> RowRule:
-    """The inverse of `plasticity`."""
-    words = {name: int(plasticity.params.get(name, 0)) for name in WORDS}
-    return RowRule(words, _decay_tables(plasticity.rule))
+    @property
+    def row_format(self) -> RowFormat:
+        if self.is_standard and not self.learns:
+            return STATIC_ROWS
+        if self.is_modulated:
+            return TAGGED_ROWS
+        return UNTRACED_ROWS if self.is_standard and self.timing == "nearest_pair" else PLASTIC_ROWS
 
 
 def stage_steps_of(projection: Projection) -> int:
@@ -113,22 +116,9 @@ def stage_steps_of(projection: Projection) -> int:
     return int(projection.plasticity.params.get("stage_steps", 0)) if projection.plasticity else 0
 
 
-@lru_cache(maxsize=256)
-def _decay_tables(rule: Rule) -> Tables:
-    tables = {}
-    for node in walk([*rule.on_pre.values(), *rule.on_post.values()]):
-        if node.op == "lookup":
-            _, shift = node.args[0].args
-            tables[shift.value.removeprefix(_SHIFT)] = tuple(node.value.array[:-1].tolist())  # without the closing 0
-    return {trace: tables[trace] for trace in TRACES["pfister_triplet"] if trace in tables}
+class RuleBuilder:
+    """Writes a timing as a rule of the IR."""
 
-
-@lru_cache(maxsize=256)
-def _rule(timing: str, standard: bool, tables: tuple[tuple[str, tuple[int, ...]], ...]) -> Rule:
-    return _RuleBuilder(timing, standard, dict(tables)).rule()
-
-
-class _RuleBuilder:
     def __init__(self, timing: str, standard: bool, tables: Tables) -> None:
         self.timing = timing
         self.standard = standard
@@ -149,17 +139,17 @@ class _RuleBuilder:
         since_last = self.now - self.last
         of_row = {self.last.value: self.now}
         since_newest = STEP + 1 - self.stamps[-1]
-        on_post = _shifted(self.stamps, STEP + 1)
+        on_post = shifted(self.stamps, STEP + 1)
         if self.timing != "nearest_pair":
             of_row[self.pre_trace.value] = self._raised(self._decayed(self.pre_trace, "plus", since_last))
             newest = self._raised(self._decayed(self.traces[-1], self.target_table, since_newest))
-            on_post |= _shifted(self.traces, newest)
+            on_post |= shifted(self.traces, newest)
         if self.timing == "pfister_triplet":
             # A slow trace is kept as it was just before its spike. A spike in step 0 does not count.
             slow = self._decayed(self._raised(self.pre_slow), "slow_minus", since_last)
             of_row[self.pre_slow.value] = select(self.last > 0, slow, 0)
             slow = self._decayed(self._raised(self.slow_traces[-1]), "slow_plus", since_newest)
-            on_post |= _shifted(self.slow_traces, select(self.stamps[-1] > 1, slow, 0))
+            on_post |= shifted(self.slow_traces, select(self.stamps[-1] > 1, slow, 0))
 
         weight = self._fetched(self._widened(), of_row.get(self.pre_slow.value, const(0, I32)))
         states = {WEIGHT: State(type=I32), DELAY.value: State(type=I32)}
@@ -201,7 +191,7 @@ class _RuleBuilder:
         return select(has_fired, changed, weight) if self.standard else changed
 
     def _decayed(self, trace: Expr, table: str, steps: Expr) -> Expr:
-        return trace * lookup(self.tables[table], steps >> self.word[_SHIFT + table]) >> _TRACE_BITS
+        return trace * lookup(self.tables[table], steps >> self.word[TABLE_SHIFT + table]) >> TRACE_BITS
 
     def _seen(self, trace: Expr, table: str, steps: Expr) -> Expr:
         """What is left of a neuron's spikes, some steps after the latest."""
@@ -209,17 +199,17 @@ class _RuleBuilder:
 
     def _raised(self, trace: Expr) -> Expr:
         raised = trace + TRACE_ONE
-        return wrapped(raised, _TRACE_WIDTH, TRACE) if self.standard else minimum(raised, LARGEST_TRACE)
+        return wrapped(raised, TRACE_WIDTH, TRACE) if self.standard else saturated(raised, 0, LARGEST_TRACE, TRACE)
 
     def _changed(self, weight: Expr, side: str, trace: Expr, slow: Expr) -> Expr:
         """The weight after one potentiation ("plus") or depression."""
         word = self.word
         room = word["w_max"] - weight if side == "plus" else weight - word["w_min"]
         amplitude = word[f"a_{side}"] + times(word[f"growth_{side}"], room)
-        step = times(amplitude, trace << (FRACTION_BITS - _TRACE_BITS))
+        step = scaled_by_trace(amplitude, trace)
         if self.timing == "pfister_triplet":
-            both = trace * slow >> _TRACE_BITS
-            step += times(word[f"triplet_{side}"], both << (FRACTION_BITS - _TRACE_BITS))
+            both = trace * slow >> TRACE_BITS
+            step += scaled_by_trace(word[f"triplet_{side}"], both)
         changed = weight + step if side == "plus" else weight - step
         if not self.standard:
             return clip(changed, word["w_min"], word["w_max"])
@@ -246,6 +236,11 @@ class _RuleBuilder:
         return select(weight < 0, -magnitude, magnitude)
 
 
-def _shifted(slots: list[Expr], newest: Expr) -> dict[str, Expr]:
+def scaled_by_trace(value: Expr, trace: Expr) -> Expr:
+    """An s16.15 value times a trace."""
+    return times(value, trace << (FRACTION_BITS - TRACE_BITS))
+
+
+def shifted(slots: list[Expr], newest: Expr) -> dict[str, Expr]:
     """A spike of the target moves its history down by one slot."""
     return {slot.value: successor for slot, successor in zip(slots, [*slots[1:], newest], strict=True)}

@@ -22,7 +22,7 @@ from axonc.targets.spinnaker.format.regions import REFERENCE, Content, CoreData,
 WORD_BITS = 32
 _UPDATES_PER_STEP = 1
 _EVERY_STEP = 1  # the interval between records; 0 for none
-_SYNAPSE_CHANNELS = 2  # packets in each step, and rewirings: neither is recorded
+_SYNAPSE_CHANNELS = 2  # rewirings, and the packets of each step
 _CELL_BYTES = 2
 _TRANSFER_MARGIN = 200  # cycles by which a synapse core stops early, beyond the time to pass on its input
 _FILTER_SIZE = Layout(Field("merged", 1), Field("all_ones", 1), Field("rows", 30))
@@ -45,14 +45,18 @@ def ring_region(width: int, bits: tuple[int, int], slots: int, queue_packets: in
     return words_of(width, len(shifts), bits, delay_bits, drops_late_packets, queue_packets, shifts)
 
 
-def split_regions(core_number: int, key: int, mask: int, cells: int) -> CoreData:
-    """What joins a synapse core to its neurons, which have these keys. A slot of its ring buffer has `cells`."""
+def split_regions(core_number: int, key: int, mask: int, cells: int, learns: bool, rewiring_bytes: int) -> CoreData:
+    """What joins a synapse core to its neurons, which have these keys. A slot of its ring buffer has `cells`.
+
+    It takes those keys either for its history of spikes, if it `learns`, or else to fetch rows. It has room to record
+    `rewiring_bytes` in each step.
+    """
     size = _CELL_BYTES * cells
     address = REFERENCE.pack(core=core_number, region=SplitCores.INPUT.number)
     synapse_cores = 1
-    feeds_itself = False
+    feeds_itself = not learns
     return {
-        SplitCores.CHANNELS: recording_channels(*[0] * _SYNAPSE_CHANNELS),
+        SplitCores.CHANNELS: recording_channels(rewiring_bytes, 0),
         SplitCores.OWN_KEYS: words_of(key, mask, ~mask, COLOUR_BITS, feeds_itself),
         SplitCores.INPUT: blank(size // WORD.itemsize),
         SplitCores.WRITING: words_of(address, size, _TRANSFER_MARGIN),

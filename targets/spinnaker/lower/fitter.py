@@ -118,7 +118,7 @@ class Fitter:
             return 1.0
         finest = max(arriving.finest_unit(side, self.profile.cell_limit, measured), 1 / float(gain * most))
         unit: float | None = finest
-        if not rule.is_multiplicative:
+        if not rule.is_multiplicative and not rule.modulation:
             changes = {name: SIGNS[side] * rule.value(amplitude) for name, amplitude in amplitudes(rule).items()}
             unit = unit_for(changes, {"a_minus": drift_correction(rule, 0, self.rates_of(rule))}, finest)
         if unit is None or 1 / (unit * gain) < least:

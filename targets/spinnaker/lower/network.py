@@ -6,7 +6,7 @@ weights are scaled and rounded to 16 bits.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -26,9 +26,11 @@ from axonc.compiler.transforms.overflow import counted_on_chip
 from axonc.targets.common.refusals import does_not_fit
 from axonc.targets.spinnaker.format.catalogue import CHANNELS, SIDES
 from axonc.targets.spinnaker.format.deferred_stdp import TRACE
+from axonc.targets.spinnaker.format.modulated_stdp import rewarded_by
 from axonc.targets.spinnaker.format.recurrences import SATURATIONS, instantiate
 from axonc.targets.spinnaker.hardware import Profile, index_bits
 from axonc.targets.spinnaker.lower.calibration import SIGNS, InputMeter
+from axonc.targets.spinnaker.lower.dopamine import Dopamine, take_dopamine, why_order_would_matter
 from axonc.targets.spinnaker.lower.fitter import Fitter, receptor_of
 from axonc.targets.spinnaker.lower.kernels import behind_rings, in_float32, unit_name
 from axonc.targets.spinnaker.lower.plastic_ports import has_own_port, with_plastic_ports
@@ -54,22 +56,24 @@ _UNITY = np.array(1.0)
 
 
 def lower(network: Network, calibrate: Calibration, profile: Profile, options: Options) -> Lowered:
-    _refuse_graded_values(network, profile)
     _refuse_partly_dendritic(network)
     empty = {p.name: _without_synapses(p) for p in network.projections if not p.connector.expected_count}
     network = replace(network, projections=tuple(p for p in network.projections if p.name not in empty))
+    rules = _rules_of(network, profile)
+    network, dopamine = take_dopamine(network, rules)
+    _refuse_graded_values(network, profile)
     changes: list[Change] = []
     if network.plastic and not options.loadable:
-        rules = _rules_of(network, profile)
         network, calibrate, changes = with_plastic_ports(network, calibrate, rules, profile.cell_limit)
-    lowerer = _Lowerer(network, calibrate, profile, options)
+    rules = {name: replace(rule, projection=network.plastic[name]) for name, rule in rules.items()}
+    lowerer = _Lowerer(network, calibrate, profile, options, rules, dopamine)
     lowerer.changes += changes
     lowerer.views |= empty
     return lowerer.lowered()
 
 
 def _rules_of(network: Network, profile: Profile) -> dict[str, TimingRule]:
-    return {name: timing_rule(network, projection, profile.name) for name, projection in network.plastic.items()}
+    return {name: timing_rule(network, projection, profile) for name, projection in network.plastic.items()}
 
 
 def _without_synapses(projection: Projection) -> View:
@@ -102,13 +106,22 @@ def _longest_delay(profile: Profile, ports: int) -> int:
 
 
 class _Lowerer:
-    def __init__(self, network: Network, calibrate: Calibration, profile: Profile, options: Options) -> None:
+    def __init__(
+        self,
+        network: Network,
+        calibrate: Calibration,
+        profile: Profile,
+        options: Options,
+        rules: Mapping[str, TimingRule],
+        dopamine: Mapping[str, Dopamine],
+    ) -> None:
         self.written = network
         self.calibrate = calibrate
         self.profile = profile
         self.options = options
         self.meter = InputMeter(network, calibrate)
-        self.rules = _rules_of(network, profile)
+        self.rules = rules
+        self.dopamine = dopamine  # by target population
         self.rules_onto: dict[str, list[TimingRule]] = defaultdict(list)
         for rule in self.rules.values():
             self.rules_onto[rule.projection.post.population].append(rule)
@@ -162,6 +175,10 @@ class _Lowerer:
         self._report_notes()
         for name in self.rules:
             self._lower_plastic(name)
+        for dopamine in self.dopamine.values():
+            self.populations[dopamine.modulator.name] = dopamine.modulator
+            self.projections |= {projection.name: projection for projection in dopamine.projections}
+            self.changes += dopamine.changes
         standing_in = {stand_in.name for stand_in in self._all_stand_ins()}
         changes = tuple(change for change in self.changes if change.subject not in standing_in)
         network = replace(
@@ -201,10 +218,12 @@ class _Lowerer:
             units[side] = rounded.value / stored.weight.value
         target = rule.projection.post.population
         rates = self.fitter.rates_of(rule)
-        onto = Receiver(stored.port, units, self.rule_shifts.get(name), self.input_lags.get(target, 0), rates)
-        self.projections[name], self.views[name], changes = lower_rule(
-            rule, onto, self.profile, self.options.backprop_delay
-        )
+        size = self.network[target].size
+        onto = Receiver(size, stored.port, units, self.rule_shifts.get(name), self.input_lags.get(target, 0), rates)
+        if rule.modulation:
+            onto = replace(onto, dopamine_scale=self.dopamine[target].scale, largest_tag=self._largest_tag(target))
+        lowered, self.views[name], changes = lower_rule(rule, onto, self.profile, self.options.backprop_delay)
+        self.projections[name] = rewarded_by(self.dopamine[target].modulator, lowered) if rule.modulation else lowered
         highest = (float(self.meter.rates_of(end).max()) for end in (rule.projection.pre, rule.projection.post))
         overflows = overflowing_traces(rule, *highest)
         self.changes += changes + overflows
@@ -212,6 +231,10 @@ class _Lowerer:
             self.views[name] = self.views[name].foreseeing(TRACE)
         if name in self.may_wrap:
             self.views[name] = self.views[name].foreseeing(WEIGHT)
+
+    def _largest_tag(self, target: str) -> float:
+        tags = [(rule.projection.name, rule.modulation.tag) for rule in self.rules_onto[target] if rule.modulation]
+        return max(abs(end) for name, tag in tags for end in self.meter.activity(name).ranges.get(tag, (0.0, 0.0)))
 
     def _try_standard(self, population: Population) -> bool:
         """Lowers a population to one of sPyNNaker's neurons, and returns whether that was possible."""
@@ -244,7 +267,7 @@ class _Lowerer:
 
     def _are_standard(self, rules: Sequence[TimingRule]) -> bool:
         """Whether one of sPyNNaker's binaries is to run these rules. If not, a change says why."""
-        reason = why_not_standard(rules)
+        reason = why_not_standard(rules) or why_order_would_matter(rules, self.dopamine)
         for rule in rules:
             wraps = why_it_would_wrap(rule, partial(self.meter.learned_range, rule.projection.name))
             if wraps and self.options.loadable:

@@ -71,7 +71,7 @@ def _port_of(projection: Projection) -> tuple[str, str]:
 
 
 def _largest_weight(rule: TimingRule) -> float:
-    return max(map(abs, (rule.value(rule.low), rule.value(rule.high), *bounds(rule.projection.weight))))
+    return max(map(abs, rule.extremes))
 
 
 def _peak_input(rule: TimingRule, activity: Mapping[str, Activity]) -> float:

@@ -9,7 +9,7 @@ spike when it arrives, so the packet waits out the delay in a delay extension.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,15 +19,37 @@ from axonc.compiler.ir.bounds import bounds
 from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import Expr, clip, const, rint, select, var
 from axonc.compiler.ir.network import Projection
-from axonc.compiler.ir.rule import WEIGHT
+from axonc.compiler.ir.rule import SOURCE, WEIGHT
 from axonc.compiler.ir.types import F64, I32
 from axonc.compiler.lowered import Change, View
-from axonc.targets.spinnaker.format import deferred_stdp
 from axonc.targets.spinnaker.format.catalogue import TIMINGS
-from axonc.targets.spinnaker.format.deferred_stdp import HISTORY, LARGEST_TRACE, TRACE_ONE, TRACES
+from axonc.targets.spinnaker.format.deferred_stdp import (
+    DOPAMINE,
+    HISTORY,
+    LARGEST_TRACE,
+    TABLE_SHIFT,
+    TAG,
+    TRACE_ONE,
+    TRACES,
+    WORDS,
+    RowRule,
+)
 from axonc.targets.spinnaker.format.layouts import LARGEST_WEIGHT
+from axonc.targets.spinnaker.format.rewiring import FORMATION, VACANT
+from axonc.targets.spinnaker.format.rewiring_region import pace_of
+from axonc.targets.spinnaker.format.row_plasticity import plasticity
 from axonc.targets.spinnaker.format.s1615 import ONE
 from axonc.targets.spinnaker.hardware import Profile
+from axonc.targets.spinnaker.lower.modulation import (
+    SIGNED_HEADROOM,
+    fading_table,
+    has_signed_tag,
+    modulation_settings,
+    tag_formula,
+    tag_scale,
+)
+from axonc.targets.spinnaker.lower.rewiring import rewiring_words
+from axonc.targets.spinnaker.lower.rewiring_rule import Rewiring
 from axonc.targets.spinnaker.lower.timing_rule import Half, TimingRule
 
 _LONGEST_TABLE = 2048  # entries; a slower trace gets one for every 2, 4, ... steps
@@ -46,17 +68,20 @@ _TRACE_SIGMAS = 4  # by which a trace is taken to exceed its mean
 class Receiver:
     """The target of a plastic projection, as lowered."""
 
+    size: int  # of its population
     port: str
     units: Mapping[int, float]  # by side: the weight that 1 in a row stands for
     shift: int | None  # that of the receptor, if one of sPyNNaker's binaries runs the rule
     input_lag: int
     rates: tuple[float, float]  # the spikes a step of a source and of a target, in a calibration run
+    dopamine_scale: float = 1.0  # the units of a trace in a reward of 1
+    largest_tag: float = 0.0  # of the rules onto it, at the end of that run
 
 
 def stand_ins(rule: TimingRule, whole: bool) -> dict[int, Projection]:
     """By side: 0 for positive weights, and 1 for negative ones. `whole` says that the port takes integers."""
     projection = rule.projection
-    ends = (rule.value(rule.low), rule.value(rule.high), *bounds(projection.weight))
+    ends = rule.extremes
     if not math.isfinite(max(ends) - min(ends)):
         raise DoesNotFit(
             f"the weights of '{projection.name}' have no finite bounds",
@@ -80,6 +105,8 @@ def stand_ins(rule: TimingRule, whole: bool) -> dict[int, Projection]:
 
 def _overshoot(rule: TimingRule, sign: int) -> float:
     """A standard rule clamps a weight's magnitude from above only when the target has fired."""
+    if rule.modulation:
+        return (SIGNED_HEADROOM - 1) * max(map(abs, rule.extremes)) * has_signed_tag(rule)
     if rule.timing == "vogels_2011":
         return 0.0
     return _OVERSHOOT * max(0.0, -sign * rule.value(rule.minus.amount + rule.minus.triplet))
@@ -102,7 +129,7 @@ def drift_correction(rule: TimingRule, shift: int, rates: tuple[float, float]) -
     """
     source, target = (rate / (1 - half.decay) for rate, half in zip(rates, rule.halves, strict=True))  # mean traces
     is_plain = rule.timing == "pair" and not any(half.latest_only for half in rule.halves)
-    if not is_plain or rule.is_multiplicative or min(source, target) < _STEADY_TRACE:
+    if not is_plain or rule.is_multiplicative or rule.modulation or min(source, target) < _STEADY_TRACE:
         return 0.0
     # The chance that a trace is not 0, and so changes the weight at all.
     potentiates, depresses = (-math.expm1(-mean * math.log(TRACE_ONE)) for mean in (source, target))
@@ -124,14 +151,68 @@ def _forgetting(rule: TimingRule, half: Half) -> int:
     return _FORGETTING if half.latest_only and rule.timing == "pair" else 1
 
 
+@dataclass
+class _Words:
+    """What a rule gives a core."""
+
+    fixed: dict[str, int]
+    settings: dict[str, Expr] = field(default_factory=dict)  # more words, as formulas of the written parameters
+    tables: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    readings: dict[str, Expr] = field(default_factory=dict)  # of the model's other variables, from the stored ones
+
+
 def lower_rule(
     rule: TimingRule, onto: Receiver, profile: Profile, backprop: bool
 ) -> tuple[Projection, View, list[Change]]:
     """The projection with its deferred rule, how to read its weights, and what that changes."""
     written = rule.projection
-    backprop = backprop or written.dendritic_share == 1
+    assert written.plasticity
+    # A binary confuses dopamine with its neurons' spikes if it sees them late, and rewiring needs the axon's delay.
+    backprop = (backprop or written.dendritic_share == 1) and not rule.modulation and not rule.rewiring
     coarsest = max(onto.units.values())
     units = [onto.units.get(side, coarsest) for side in (0, 1)]
+    signed_unit = -coarsest if 1 in onto.units else coarsest  # for weights that keep their sign
+    own = _modulated_words(rule, onto, signed_unit) if rule.modulation else _timing_words(rule, onto, units)
+    settings = {name: rint(formula).to(I32) for name, formula in own.settings.items()}
+    words = own.fixed | {name: int(rule.value(formula)) for name, formula in settings.items()}
+    tables = {}
+    for trace in TRACES[rule.timing]:
+        tables[trace], words[TABLE_SHIFT + trace] = _decay_table(rule, trace)
+    tables |= own.tables
+    if rule.rewiring:
+        more, tables[FORMATION] = rewiring_words(rule, signed_unit, onto.size)
+        words |= more
+        own.readings[SOURCE.value] = SOURCE
+    axon = _Axon.of(written, profile, dendritic=backprop)
+    words |= {
+        "timing": TIMINGS.index(rule.timing),
+        "backprop": int(backprop),
+        "input_lag": onto.input_lag,
+        "stage_steps": axon.stage_steps,
+    }
+    row_rule = RowRule(dict.fromkeys(WORDS, 0) | words, tables)
+    deferred = plasticity(row_rule, written.delay)
+
+    def unit_of(weight: Expr) -> Expr:
+        return select(weight < 0, const(units[1]), units[0])
+
+    initial = written.weight.to(F64)
+    weight = rint(initial / unit_of(initial)).to(I32)
+    first_source = written.plasticity.initial.get(SOURCE.value)
+    if first_source is not None:
+        is_formed = (first_source >= 0) & (first_source < len(written.pre))
+        weight = select(is_formed, weight, 0)
+        sources = {SOURCE.value: select(is_formed, first_source, VACANT)}
+        deferred = replace(deferred, initial={**deferred.initial, **sources})
+    lowered = replace(written, weight=weight, port=onto.port, plasticity=deferred)
+    stored = var(WEIGHT, I32)
+    view = View(synapses={WEIGHT: stored.to(F64) * unit_of(stored), **own.readings}, settings=settings)
+    return lowered, view, _changes(rule, row_rule, onto, axon, backprop)
+
+
+def _timing_words(rule: TimingRule, onto: Receiver, units: list[float]) -> _Words:
+    """`units` are those of the positive and of the negative weights."""
+    coarsest = max(units)
     if onto.shift is None:
         words = {"sign": 0, "to_nearest": 1}
         fine = min(coarsest / 2**_WIDENING, *units)  # what 1 stands for in a widened weight
@@ -140,31 +221,27 @@ def lower_rule(
         words = {"sign": -1 if 1 in onto.units else 1}
         fine = coarsest / 2**onto.shift
         settings = _standard_settings(rule, fine * words["sign"], onto.shift, onto.rates)
-    settings = {name: rint(formula).to(I32) for name, formula in settings.items()}
-    words |= {name: int(rule.value(formula)) for name, formula in settings.items()}
-    words["shift_exc"], words["shift_inh"] = (_widening_shift(written, unit / fine) for unit in units)
+    words["shift_exc"], words["shift_inh"] = (_widening_shift(rule.projection, unit / fine) for unit in units)
+    return _Words(words, settings)
+
+
+def _modulated_words(rule: TimingRule, onto: Receiver, unit: float) -> _Words:
+    """`unit` is that of the weights, and has their sign."""
+    modulation = rule.modulation
+    assert modulation
+    amplitude = max(abs(rule.value(formula)) for formula in amplitudes(rule).values())
+    scale = tag_scale(rule, amplitude, onto.largest_tag)
+    sign = -1 if unit < 0 else 1
+    is_standard = onto.shift is not None
+    words = {"sign": sign * is_standard, "weight_sign": sign, "to_nearest": int(not is_standard)}
+    words["shift_exc"] = words["shift_inh"] = scale.shift
+    settings = _change_settings(rule, scale.fine) | modulation_settings(rule, scale, unit, onto.dopamine_scale)
+    if rule.is_multiplicative and is_standard:
+        del settings["a_plus"], settings["a_minus"]
     tables = {}
-    for trace in TRACES[rule.timing]:
-        tables[trace], words[f"table_shift_{trace}"] = _decay_table(rule, trace)
-    axon = _Axon.of(written, profile, dendritic=backprop)
-    words |= {
-        "timing": TIMINGS.index(rule.timing),
-        "backprop": int(backprop),
-        "input_lag": onto.input_lag,
-        "stage_steps": axon.stage_steps,
-    }
-    row_rule = deferred_stdp.RowRule(dict.fromkeys(deferred_stdp.WORDS, 0) | words, tables)
-    plasticity = deferred_stdp.plasticity(row_rule, written.delay)
-
-    def unit_of(weight: Expr) -> Expr:
-        return select(weight < 0, const(units[1]), units[0])
-
-    initial = written.weight.to(F64)
-    weight = rint(initial / unit_of(initial)).to(I32)
-    lowered = replace(written, weight=weight, port=onto.port, plasticity=plasticity)
-    stored = var(WEIGHT, I32)
-    view = View(synapses={WEIGHT: stored.to(F64) * unit_of(stored)}, settings=settings)
-    return lowered, view, _changes(rule, onto, axon, backprop)
+    for trace, decay in ((TAG, modulation.tag_decay), (DOPAMINE, modulation.dopamine_decay)):
+        tables[trace], words[TABLE_SHIFT + trace] = fading_table(decay, _LONGEST_TABLE)
+    return _Words(words, settings, tables, {modulation.tag: tag_formula(scale)})
 
 
 @dataclass(frozen=True)
@@ -250,9 +327,8 @@ def _decay_table(rule: TimingRule, trace: str) -> tuple[tuple[int, ...], int]:
     return tuple(entries.astype(int).tolist()), shift
 
 
-def _changes(rule: TimingRule, onto: Receiver, axon: _Axon, backprop: bool) -> list[Change]:
+def _changes(rule: TimingRule, row_rule: RowRule, onto: Receiver, axon: _Axon, backprop: bool) -> list[Change]:
     written = rule.projection
-    is_standard = onto.shift is not None
     notes = []
     moved = axon.left_over + backprop * (axon.longest + onto.input_lag)
     if written.dendritic_share == 1:  # as written, but for the step by which a row's delay may be longer
@@ -266,28 +342,58 @@ def _changes(rule: TimingRule, onto: Receiver, axon: _Axon, backprop: bool) -> l
             part += ", and the target's spike a delay late"
         notes.append((f"{part}, which moves the window by up to {moved} steps", min(1.0, moved / axon.longest)))
 
+    if rule.learns:
+        notes += _learning_notes(rule, onto)
+    if rule.rewiring:
+        notes += _rewiring_notes(rule.rewiring, row_rule)
+    return [Change(written.name, message, error, written.span) for message, error in notes]
+
+
+def _rewiring_notes(rewiring: Rewiring, row_rule: RowRule) -> list[tuple[str, float]]:
+    notes = []
+    if rewiring.moves:
+        message = "a synapse does not move at the end of a period: it goes at a random time, and another soon forms"
+        notes.append((message, 1.0))
+    if row_rule.is_standard:
+        message = "its rewiring becomes sPyNNaker's; a core draws with its own generator, and in any step"
+        attempts = pace_of(row_rule).attempts
+        if attempts > 1:
+            message += (
+                f". It makes {attempts:,} attempts a step, and two on one row can undo a change, so the number of "
+                "synapses drifts on the firmware once each slot has changed many times"
+            )
+        notes.append((message, 0.0))
+    return notes
+
+
+def _learning_notes(rule: TimingRule, onto: Receiver) -> list[tuple[str, float]]:
+    is_standard = onto.shift is not None
     share = max(onto.units.values()) / rule.smallest_step
+    drifts = is_standard if rule.modulation else bool(onto.shift) and rule.timing != "vogels_2011"
     rounding = f"a weight is rounded after each update, to steps of {100 * share:.2g}% of one pair's change"
     if onto.shift is not None and drift_correction(rule, onto.shift, onto.rates):
         rounding += "; the depression makes up for the drift that this gives at the calibration's rates"
-    elif onto.shift and rule.timing != "vogels_2011":
+    elif drifts:
         rounding += ", and toward zero, so weights drift down (-O kernel=generated rounds to nearest)"
     span = rule.value(rule.high - rule.low)
     pending = min(1.0, _PENDING_PAIRS * max(rule.steps, default=0.0) / span) if span else 0.0
+    remembered = f"{HISTORY - 1} spikes and rewards" if rule.modulation else f"{HISTORY - is_standard} spikes"
     deferral = (
-        f"a weight changes only when its source spikes, from the target's last {HISTORY - is_standard} spikes, "
+        f"a weight changes only when its source spikes, from the target's last {remembered}, "
         "and the new weight is delivered; potentiation still pending at the end is not recorded"
     )
-    notes += [(rounding, share), (deferral, pending)]
+    notes = [(rounding, share), (deferral, pending)]
     if is_standard:
-        notes.append((f"its rule becomes sPyNNaker's {rule.timing}", 0.0))
+        notes.append(
+            (f"its rule becomes sPyNNaker's {rule.timing}" + " with neuromodulation" * bool(rule.modulation), 0.0)
+        )
     if any(_forgetting(rule, half) > 1 for half in rule.halves):
         notes.append((f"earlier spikes still count 1/{_FORGETTING} as much as the latest", 1 / _FORGETTING))
     if rule.timing == "nearest_pair":
         notes.append(("a row that has seen no spike yet acts as if one had come in step 0", 0.0))
     if not rule.minus.first_lag:
         notes.append(("a pair in one step only potentiates, and depression starts a step later", 1 - rule.minus.decay))
-    return [Change(written.name, message, error, written.span) for message, error in notes]
+    return notes
 
 
 def overflowing_traces(rule: TimingRule, source_rate: float, target_rate: float) -> list[Change]:

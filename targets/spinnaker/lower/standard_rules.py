@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from axonc.compiler.ir.bounds import Interval, bounds
-from axonc.targets.spinnaker.format.catalogue import MULTIPLICATIVE_TIMINGS
+from axonc.targets.spinnaker.format.catalogue import MULTIPLICATIVE_TIMINGS, REWIRED_TIMINGS
 from axonc.targets.spinnaker.lower.timing_rule import TimingRule
 
 _NOISE = 1e-9  # relative: an additive part this small beside the multiplicative one is rounding
@@ -17,7 +17,7 @@ _COST_OF_COARSENESS = 0.005  # the error of an amplitude that is worth a unit tw
 
 def side_of(rule: TimingRule) -> int | None:
     """0 if the weights are never negative, 1 if they are never positive, and None if they can change sign."""
-    ends = (rule.value(rule.low), rule.value(rule.high), *bounds(rule.projection.weight))
+    ends = rule.extremes
     if min(ends) >= 0:
         return 0
     return 1 if max(ends) <= 0 else None
@@ -32,11 +32,14 @@ def why_not_standard(rules: Sequence[TimingRule]) -> str | None:
         if side is None:
             return f"the weights of '{name}' can change sign"
         if rule.is_multiplicative:
-            span = rule.value(rule.high - rule.low)
+            span = max(rule.pair_changes, default=0.0) if rule.modulation else rule.value(rule.high - rule.low)
             if any(abs(rule.value(half.amount)) > _NOISE * span for half in rule.halves):
                 return f"'{name}' mixes additive and multiplicative changes"
             if rule.timing not in MULTIPLICATIVE_TIMINGS:
                 return f"'{name}' is a multiplicative triplet rule"
+        reason = _why_not_modulated(rule, rules) or _why_not_rewired(rule, rules)
+        if reason:
+            return reason
         if _shared_by_a_core(rule) != _shared_by_a_core(rules[0]):
             return f"'{name}' and '{rules[0].projection.name}' differ in timing, and a core has one"
         own = _shared_by_a_receptor(rule)
@@ -45,10 +48,45 @@ def why_not_standard(rules: Sequence[TimingRule]) -> str | None:
     return None
 
 
+def _why_not_modulated(rule: TimingRule, rules: Sequence[TimingRule]) -> str | None:
+    if not rule.modulation:
+        return None
+    name = rule.projection.name
+    if rule.value(rule.modulation.tonic):
+        return f"'{name}' turns its tag into weight even without a reward"
+    for other in rules:
+        if _shared_under_dopamine(other) != _shared_under_dopamine(rule):
+            return f"'{name}' and '{other.projection.name}' differ in how they take a reward, and a core has one way"
+    return None
+
+
+def _shared_under_dopamine(rule: TimingRule) -> object:
+    modulation = rule.modulation
+    if not modulation:
+        return None
+    values = [rule.value(formula) for formula in (modulation.gain, *modulation.tag_bounds)]
+    return values, modulation.tag_decay, modulation.dopamine_decay, rule.projection.port, side_of(rule)
+
+
+def _why_not_rewired(rule: TimingRule, rules: Sequence[TimingRule]) -> str | None:
+    rewiring = rule.rewiring
+    if not rewiring:
+        return None
+    name = rule.projection.name
+    for other in rules:
+        if other.rewiring and other is not rule:
+            return f"'{name}' and '{other.projection.name}' both rewire, and a core would pool their slots"
+    if rule.modulation and rewiring.threshold and rewiring.weak_chance != rewiring.strong_chance:
+        return f"'{name}' removes weak synapses, and the binary would judge them by their tags"
+    if rule.is_multiplicative or rule.timing not in REWIRED_TIMINGS:
+        return f"'{name}' rewires, and only additive rules over all pairs have binaries that do"
+    return None
+
+
 def _shared_by_a_core(rule: TimingRule) -> object:
     traces = [(half.decay, half.slow_decay, half.latest_only) for half in rule.halves]
     alpha = rule.value(rule.offset) and rule.value(rule.offset / rule.plus.amount)
-    return rule.timing, rule.is_multiplicative, traces, alpha, rule.projection.dendritic_share
+    return rule.timing, rule.is_multiplicative, bool(rule.modulation), traces, alpha, rule.projection.dendritic_share
 
 
 def _shared_by_a_receptor(rule: TimingRule) -> object:
@@ -61,7 +99,7 @@ def why_it_would_wrap(rule: TimingRule, learned: Callable[[], Interval | None]) 
 
     `learned` gives the range of the weights after a calibration run, if one can be made.
     """
-    if rule.timing != "vogels_2011":
+    if rule.timing != "vogels_2011" or rule.modulation:
         return None
     floor = min(abs(rule.value(rule.low)), abs(rule.value(rule.high)))
     least = floor + _VOGELS_MARGIN * abs(rule.value(rule.offset))

@@ -7,22 +7,35 @@ x and y are decaying traces of the two neurons' spikes. Without growth the rule 
 multiplicative. A triplet rule has slow traces, of the earlier spikes of the neuron that fires. Vogels' rule has an
 offset. In a nearest-pair rule a spike sets its trace to 1. Terms are kept as formulas of the rule's parameters, so
 that a closed loop can change them.
+
+Under a reward, such a rule may change a tag in place of the weight (`modulated_rule.py`). A rule may also rewire
+(`rewiring_rule.py`), with or without any of this.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
+
+import numpy as np
 
 from axonc.compiler.analysis.terms import RuleReader, delivers_its_weight, for_plain_spike
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.algebra import Monomial
+from axonc.compiler.ir.bounds import bounds
+from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import Expr, const
-from axonc.compiler.ir.network import Network, Projection
+from axonc.compiler.ir.network import Network, Plasticity, Projection
 from axonc.compiler.ir.rule import WEIGHT, Event, Trace
+from axonc.targets.spinnaker.format.catalogue import FIXED, MODULATED_TIMINGS
+from axonc.targets.spinnaker.hardware import Profile
+from axonc.targets.spinnaker.lower.modulated_rule import Modulation, Refuse, split_modulation
+from axonc.targets.spinnaker.lower.rewiring_rule import Rewiring, split_rewiring
 
 _OTHER: dict[Event, Event] = {"pre": "post", "post": "pre"}
 _UNUSED_DECAY = 0.5  # for a side that has no trace, where any valid decay will do
 _ZERO = const(0)
+_FEWEST_STEPS = 64  # over the range of a modulated weight, however much one reward changes it
 
 
 @dataclass(frozen=True)
@@ -48,17 +61,39 @@ class TimingRule:
     offset: Expr  # what every arriving spike adds
     low: Expr  # the weight's lower bound
     high: Expr  # its upper bound
+    modulation: Modulation | None = None  # the halves and the offset are then the tag's
+    rewiring: Rewiring | None = None
 
     def value(self, formula: Expr) -> float:
         assert self.projection.plasticity
         return self.projection.plasticity.evaluate(formula, self.dt)
 
     @property
+    def learns(self) -> bool:
+        return self.timing != FIXED
+
+    @property
+    def extremes(self) -> tuple[float, ...]:
+        """Weights among which are the least and the greatest that a synapse can have."""
+        new = [self.rewiring.new_weight] if self.rewiring else []
+        return self.value(self.low), self.value(self.high), *bounds(self.projection.weight), *new
+
+    @property
+    def pair_changes(self) -> list[float]:
+        """Each side's greatest change for one pair, unless that is 0. It is the tag's, if there is one."""
+        low, high = self.modulation.tag_bounds if self.modulation else (self.low, self.high)
+        span = high - low if self.is_multiplicative else _ZERO
+        changes = (self.value(abs(half.amount + half.growth * span) + abs(half.triplet)) for half in self.halves)
+        return [change for change in changes if change]
+
+    @property
     def steps(self) -> list[float]:
-        """Each side's greatest change for one pair, unless that is 0."""
-        span = self.high - self.low
-        steps = (self.value(abs(half.amount + half.growth * span) + abs(half.triplet)) for half in self.halves)
-        return [step for step in steps if step]
+        """The same for the weight. A tag is taken to meet one reward."""
+        if not self.modulation:
+            return self.pair_changes
+        per_tag = abs(self.value(self.modulation.gain)) * self.modulation.lifetime
+        largest = self.value(self.high - self.low) / _FEWEST_STEPS
+        return [min(change * per_tag, largest) for change in self.pair_changes if per_tag and largest]
 
     @property
     def smallest_step(self) -> float:
@@ -73,18 +108,79 @@ class TimingRule:
         return any(self.value(half.growth) for half in self.halves)
 
 
-def timing_rule(network: Network, projection: Projection, chip: str) -> TimingRule:
+def timing_rule(network: Network, projection: Projection, profile: Profile) -> TimingRule:
     """Raises `DoesNotFit`, naming the term at fault."""
-    return _Reader(network, projection, chip).read()
+    plasticity = projection.plasticity
+    assert plasticity
+    refuse = partial(_refuse, projection, profile)
+    written = plasticity.rule
+    if profile.rows_are_local and (written.rewires or written.takes_reward):
+        refuse("rewires" if written.rewires else "listens to a reward")
+    if not delivers_its_weight(written):
+        refuse("delivers something other than its weight")
+    rewiring = None
+    if written.rewires:
+        if not np.array_equal(projection.pre.array, np.arange(network[projection.pre.population].size)):
+            refuse("rewires among a part of a population, and a core draws from the whole")
+        if np.ptp(extremes(projection, projection.delay)):
+            refuse("rewires synapses of several delays, and a core gives all new ones the same")
+        sign = -1 if min(bounds(projection.weight)) < 0 else 1
+        rewiring, plasticity = split_rewiring(projection, sign, network.dt, refuse)
+    if written.takes_reward:
+        rule = _modulated_rule(projection, plasticity, network.dt, refuse)
+    elif rewiring and not plasticity.rule.assigned:
+        rule = _fixed_weights(projection, network.dt)
+    else:
+        rule = _Reader(projection, plasticity, network.dt, refuse).read()
+    rule = replace(rule, rewiring=rewiring)
+    if (rule.rewiring or rule.modulation) and min(rule.extremes) < 0 < max(rule.extremes):
+        refuse("lets weights change sign, and its synapses keep to one receptor")
+    return rule
+
+
+def _refuse(projection: Projection, profile: Profile, fault: str) -> NoReturn:
+    assert projection.plasticity
+    rule = projection.plasticity.rule
+    forms = "pair, nearest-pair, triplet and Vogels rules"
+    if not profile.rows_are_local:
+        forms += ", and the forms of rewarded_stdp() and rewiring()"
+    raise DoesNotFit(
+        f"the rule of '{projection.name}' does not fit on {profile.name}",
+        projection.span,
+        notes=[f"'{rule.name}' {fault}", f"the limit is axonc's: for this chip it compiles {forms}"],
+        help="use a rule such as stdp(), or try --target " + ("brainscales" if rule.rewires else "upmem"),
+        others=[("the rule", rule.span)],
+    )
+
+
+def _fixed_weights(projection: Projection, dt: float) -> TimingRule:
+    half = Half(_ZERO, _ZERO, _ZERO, _UNUSED_DECAY, _UNUSED_DECAY, first_lag=1, latest_only=False)
+    return TimingRule(projection, dt, FIXED, half, half, _ZERO, _ZERO, _ZERO)
+
+
+def _modulated_rule(projection: Projection, plasticity: Plasticity, dt: float, refuse: Refuse) -> TimingRule:
+    modulation, of_tag = split_modulation(plasticity, dt, refuse)
+    reader = _TagReader(projection, of_tag, dt, refuse)
+    tag = reader.read()
+    decay = modulation.tag_decay * (1 + reader.fading)
+    if not 0 < decay < 1:
+        refuse(f"has a tag, '{modulation.tag}', that does not decay")
+    if tag.timing not in MODULATED_TIMINGS:
+        refuse(f"drives its tag by a {tag.timing.replace('_', ' ')} rule")
+    if not tag.value(tag.low) <= 0 <= tag.value(tag.high):
+        refuse(f"keeps its tag, '{modulation.tag}', away from 0")
+    modulation = replace(modulation, tag_decay=decay, tag_bounds=(tag.low, tag.high))
+    return replace(tag, low=modulation.low, high=modulation.high, modulation=modulation)
 
 
 class _Reader(RuleReader):
-    def __init__(self, network: Network, projection: Projection, chip: str) -> None:
-        assert projection.plasticity
-        super().__init__(projection.plasticity, network.dt)
+    learned = "the weight"  # as messages name what the rule changes
+
+    def __init__(self, projection: Projection, plasticity: Plasticity, dt: float, refuse: Refuse) -> None:
+        super().__init__(plasticity, dt)
         self.projection = projection
-        self.rule = projection.plasticity.rule
-        self.chip = chip
+        self.rule = plasticity.rule
+        self._refuse = refuse
         self.weight = self.rule.var(WEIGHT)
         self.limits: dict[str, Expr] = {}
         self.traces = dict(self.rule.traces)  # each with the event that raises it, however the rule writes that
@@ -97,26 +193,13 @@ class _Reader(RuleReader):
         self.offset = _ZERO
 
     def refuse(self, fault: str) -> NoReturn:
-        raise DoesNotFit(
-            f"the rule of '{self.projection.name}' does not fit on {self.chip}",
-            self.projection.span,
-            notes=[
-                f"'{self.rule.name}' {fault}",
-                "the limit is axonc's: it compiles pair, nearest-pair, triplet and Vogels rules for this chip",
-            ],
-            help="use a rule such as stdp(), or try --target upmem",
-            others=[("the rule", self.rule.span)],
-        )
+        self._refuse(fault)
 
     def read(self) -> TimingRule:
         rule = self.rule
-        if rule.takes_reward:
-            self.refuse("listens to a reward")
         others = [name for name in rule.variables if name != WEIGHT and name not in rule.traces]
         if others:
             self.refuse(f"keeps '{others[0].lstrip('$')}' beside the weight")
-        if not delivers_its_weight(rule):
-            self.refuse("delivers something other than its weight")
         for name in sorted(rule.assigned - {WEIGHT}):
             self._take_reset(name)
         for event in _OTHER:
@@ -153,12 +236,12 @@ class _Reader(RuleReader):
         update = self.update(WEIGHT, new)
         for op, limit in update.limits:
             if self.value(self.limits.setdefault(op, limit)) != self.value(limit):
-                self.refuse("clips the weight to different bounds in different places")
+                self.refuse(f"clips {self.learned} to different bounds in different places")
         for monomial, coefficient in self.terms(update.change).items():
             if self.value(coefficient) and not self._take_term(monomial, coefficient, handler):
                 where = f"'on {handler}'" if handler else "each step"
                 term = "a term in " + " * ".join(_names(monomial)) if monomial else "a constant"
-                self.refuse(f"changes the weight, in {where}, by {term}")
+                self.refuse(f"changes {self.learned}, in {where}, by {term}")
 
     def _take_term(self, monomial: Monomial, coefficient: Expr, handler: Event | None) -> bool:
         """Returns whether it is a term of the form at the top of this module."""
@@ -202,7 +285,7 @@ class _Reader(RuleReader):
         alone, weighted, triplet = (self.coefficients[event, term] for term in ("alone", "weighted", "triplet"))
         fast = self.fast.get(event)
         return Half(
-            amount=(alone + weighted * bound) * sign,
+            amount=(alone + weighted * bound if math.isfinite(self.value(bound)) else alone) * sign,
             growth=-weighted,
             triplet=triplet * sign,
             decay=self._decay(fast),
@@ -230,6 +313,24 @@ class _Reader(RuleReader):
                 self.refuse(f"pairs only the nearest spikes on one side, but all of them in '{self.fast['pre']}'")
             return "nearest_pair"
         return "pfister_triplet" if self.slow else "pair"
+
+
+class _TagReader(_Reader):
+    """A tag need have no bounds, and may lose a share of itself in every step."""
+
+    learned = "its tag"
+    fading = 0.0  # what it gains in a step, over itself
+
+    def _take_term(self, monomial: Monomial, coefficient: Expr, handler: Event | None) -> bool:
+        if monomial == (self.weight,) and not handler and not any(update.gates for update in self.rule.periodic):
+            self.fading += self.value(coefficient)
+            return True
+        return super()._take_term(monomial, coefficient, handler)
+
+    def _limit(self, op: str, event: Event, side: str) -> Expr:
+        if op in self.limits or self.value(self.coefficients[event, "weighted"]):
+            return super()._limit(op, event, side)
+        return const(-math.inf if side == "lower" else math.inf)
 
 
 def _names(monomial: Monomial) -> list[str]:

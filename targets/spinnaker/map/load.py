@@ -11,8 +11,9 @@ import numpy as np
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.targets.spinnaker.format import layouts
-from axonc.targets.spinnaker.format.catalogue import STANDARD, TRIPLET_EFFORT
+from axonc.targets.spinnaker.format.catalogue import STANDARD
 from axonc.targets.spinnaker.format.deferred_stdp import HISTORY
+from axonc.targets.spinnaker.format.rule_costs import learning_effort, rewiring_cycles
 from axonc.targets.spinnaker.hardware import Profile, index_bits
 from axonc.targets.spinnaker.map.demand import Demand, Inputs
 from axonc.targets.spinnaker.map.entries import SINGLE_ENTRIES
@@ -114,8 +115,8 @@ class LoadModel:
         self._input_cycles_each = np.array(
             [STANDARD[p.standard.name].input_cycles if p.standard else 0 for p in programs]
         )
-        has_triplets = [any(rule.timing == "pfister_triplet" for rule in p.rules.values()) for p in programs]
-        self._learning_effort = np.where(has_triplets, TRIPLET_EFFORT, 1.0)
+        self._learning_effort = np.array([learning_effort(program.rules.values()) for program in programs])
+        self._rewiring_cycles = np.array([rewiring_cycles(program.rules.values())[0] for program in programs])
         self._is_poisson = np.array([population.model.is_poisson for population in network.populations])
         self.expect(Firing(np.zeros(demand.first[-1]), np.zeros(len(programs)), np.ones(len(programs))))
 
@@ -177,6 +178,7 @@ class LoadModel:
             fed = np.minimum(fed, arrivals.per_slice(arriving * arrivals.inputs.per_source))
         per_spike = price.spike + arrivals.learns() * price.remembered_spike * self._learning_effort[population]
         of_neurons = price.step + sent * per_spike + fed * self._input_cycles_each[population]
+        of_neurons += self._rewiring_cycles[population]
         of_sources = price.light_step + price.first_spike + sent * price.listed_spike * ~self._is_poisson[population]
         return np.asarray(
             neurons * self._neuron_cycles[population] + np.where(self._has_ring[population], of_neurons, of_sources)

@@ -4,6 +4,7 @@ All of it is read from the lowered network. A population whose model is one of s
 binary, and any other gets a generated kernel.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import walk
 from axonc.compiler.ir.network import SPIKES, Network, Population
 from axonc.compiler.ir.routines import expand
@@ -19,11 +21,14 @@ from axonc.compiler.ir.types import Array
 from axonc.compiler.transforms.kernel import Kernel, kernel_of
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, rule_ending
 from axonc.targets.spinnaker.format.catalogue import CHANNELS, STANDARD
-from axonc.targets.spinnaker.format.deferred_stdp import RowRule, learning_bytes, row_rule
+from axonc.targets.spinnaker.format.deferred_stdp import RowRule, stage_steps_of
 from axonc.targets.spinnaker.format.layouts import WORD
 from axonc.targets.spinnaker.format.recurrences import standard_input_lag
+from axonc.targets.spinnaker.format.row_plasticity import row_rule
+from axonc.targets.spinnaker.format.rule_costs import learning_bytes, rewiring_cycles
 from axonc.targets.spinnaker.hardware import Profile, index_bits
 from axonc.targets.spinnaker.map import time_constants
+from axonc.targets.spinnaker.map.routed import carries_dopamine
 
 _POISSON_BYTES = 72  # a rate, its thresholds, the time of the next spike, and bits to record spikes
 _KEY_AND_COLUMN_BYTES = 12  # a neuron's key, and its half-word column in each of four recording channels
@@ -71,8 +76,8 @@ class CoreProgram:
         return [(port, side) for port in self.population.model.ports for side in (0, 1)]
 
     def receptor_of(self, projection: str) -> int:
-        """The number of the receptor on which a standard rule learns."""
-        side = int(self.rules[projection].words["sign"] < 0)
+        """The number of the receptor of a rule that keeps to one."""
+        side = int(self.rules[projection].is_negative)
         return self.receptors.index((self.rule_ports[projection], side))
 
     @property
@@ -85,7 +90,8 @@ def programs_of(network: Network, profile: Profile) -> list[CoreProgram]:
     rules: dict[str, dict[str, RowRule]] = defaultdict(dict)
     for name, projection in network.plastic.items():
         assert projection.plasticity
-        rules[projection.post.population][name] = row_rule(projection.plasticity)
+        if not carries_dopamine(projection):
+            rules[projection.post.population][name] = row_rule(projection.plasticity)
     return [_program(population, rules[population.name], network, profile) for population in network.populations]
 
 
@@ -97,22 +103,23 @@ def _program(population: Population, rules: Mapping[str, RowRule], network: Netw
             return CoreProgram(population, 0, 0)
         return CoreProgram(population, int(prices.poisson(expected_spikes(population, dt)).max()), _POISSON_BYTES)
 
+    ports = {name: network.plastic[name].port for name in rules}
+    rewiring = math.ceil(rewiring_cycles(rules.values())[1])
     standard = _standard_neurons(population, dt)
     if standard:
         recorded = len(network.probed_states[population.name] - {SPIKES})
-        cycles = STANDARD[standard.name].cycles + prices.recorded_state * recorded
+        cycles = STANDARD[standard.name].cycles + prices.recorded_state * recorded + rewiring
         neuron_bytes = STANDARD[standard.name].state_bytes + _KEY_AND_COLUMN_BYTES
         neuron_bytes += WORD.itemsize * recorded
-        ports = {name: network.plastic[name].port for name in rules}
         is_split = _needs_a_synapse_core(population, standard, rules, network)
         return CoreProgram(population, cycles, neuron_bytes, {}, standard.words, standard, None, rules, ports, is_split)
 
     kernel, values = kernel_of(population, dt)
     shared = {name: values[name] for name in kernel.constants if not values[name].ndim}
     own = {name: value for name, value in values.items() if name not in shared}
-    cycles = prices.neuron + prices.operation * _count_operations(kernel)
+    cycles = prices.neuron + prices.operation * _count_operations(kernel) + rewiring
     neuron_bytes = sum(value.itemsize for value in own.values())
-    return CoreProgram(population, cycles, neuron_bytes, shared, own, kernel=kernel, rules=rules)
+    return CoreProgram(population, cycles, neuron_bytes, shared, own, kernel=kernel, rules=rules, rule_ports=ports)
 
 
 def _needs_a_synapse_core(
@@ -121,11 +128,15 @@ def _needs_a_synapse_core(
     """Whether no one binary has both the neuron and its rule, and two can do the job.
 
     A synapse core learns of its neurons' spikes from their packets, and miscounts those that also fetch rows there.
+    So a population can feed itself only through a delay extension, which has other keys.
     """
-    first = next(iter(rules.values()), None)
-    if first is None or not first.is_standard or rule_ending(first) in NEURON_BINARIES[standard.name].rules:
+    is_standard = any(rule.is_standard for rule in rules.values())
+    if not is_standard or rule_ending(rules.values()) in NEURON_BINARIES[standard.name].rules:
         return False
-    return all(projection.pre.population != population.name for projection in network.incoming[population.name])
+    if not any(rule.learns for rule in rules.values()):
+        return True
+    feedback = [p for p in network.incoming[population.name] if p.pre.population == population.name]
+    return all(0 < stage_steps_of(p) < extremes(p, p.delay)[0] for p in feedback)
 
 
 def _standard_neurons(population: Population, dt: float) -> StandardNeurons | None:

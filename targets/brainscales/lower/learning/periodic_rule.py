@@ -17,7 +17,7 @@ from axonc.compiler.analysis.terms import RuleReader, delivers_its_weight, for_p
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.expr import Expr, apply, const, var, variables
 from axonc.compiler.ir.network import Plasticity, Projection
-from axonc.compiler.ir.rule import DELAY, KEY_PARAMS, Assignments, Event, Periodic, Rule, State
+from axonc.compiler.ir.rule import DELAY, KEY_PARAMS, SOURCE, Assignments, Event, Periodic, Rule, State
 from axonc.compiler.ir.types import F64
 
 FIRED = var("$fired")  # the target's spikes since the processor last looked
@@ -77,6 +77,8 @@ def refuse(projection: Projection, reason: str, help: str = _ELSEWHERE) -> NoRet
 def read_rule(projection: Projection, dt: float) -> PeriodicRule:
     plasticity = projection.plasticity
     assert plasticity
+    if SOURCE.value in plasticity.initial:
+        refuse(projection, "its synapses do not start from the connector's sources", "leave out 'source'")
     rule = plasticity.rule
     _check_features(projection, rule)
 

@@ -1,16 +1,17 @@
 """Runs a build on the firmware machine, and compares the result with the emulator's.
 
 A Poisson core draws with the chip's own generator. So the emulator is given the spikes that the cores drew, and those
-are checked against the source's rates.
+are checked against the source's rates. What the cores rewire is checked and followed likewise.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from axonc.compiler.ir.network import SPIKES, Network, Neurons, Population, Probe
-from axonc.compiler.ir.rule import WEIGHT
+from axonc.compiler.ir.rule import SOURCE, WEIGHT
 from axonc.compiler.ir.sources import external_input
 from axonc.compiler.ir.types import Array
 from axonc.runtime.checks.exact import Difference, first_difference
@@ -21,11 +22,13 @@ from axonc.runtime.recording.trials import Watch, record
 from axonc.runtime.spool import blocks
 from axonc.runtime.stimulus import Stimulus
 from axonc.targets.common.firmware import FirmwareRun
-from axonc.targets.spinnaker.emulate.decode import Image
-from axonc.targets.spinnaker.emulate.firmware.machine import FirmwareMachine
+from axonc.targets.spinnaker.emulate.firmware.machine import FirmwareMachine, PacketOrder
+from axonc.targets.spinnaker.emulate.firmware.rewiring import as_read, lives_of, with_lives
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.results import NeuronReader
 from axonc.targets.spinnaker.emulate.loading.running import run_trials
 from axonc.targets.spinnaker.format.binaries import POISSON
+from axonc.targets.spinnaker.format.deferred_stdp import TAG
 from axonc.targets.spinnaker.format.source_regions import rate_periods
 
 # A count may be off by this many standard deviations, a few spikes, and the bias of the binary's own arithmetic. That
@@ -49,22 +52,34 @@ def run_and_compare(
     for source in drawn:
         probe = Probe(Neurons(source.name, range(source.size)))
         probes[probe.name] = probe
-    watch = Watch(list(probes.values()), list(network.by_name), _comparable_states(image, network), watch.histories)
+    sampled = {history.projection: history for history in watch.histories}
+    histories = [h._replace(state=state) for h in sampled.values() for state in _learned_states(network, h.projection)]
+    watch = Watch(list(probes.values()), list(network.by_name), _comparable_states(image, network), histories)
     on_machine, _ = plan_threads(None, 1, available_threads() if threads is None else threads)
-    firmware = run_trials(
-        image, lambda: FirmwareMachine(image.machine, threads=on_machine), watch, stimulus, "running the firmware"
-    )
+    open_machine = partial(FirmwareMachine, image.machine, threads=on_machine, order=_packet_order(image))
+    firmware, logs = run_trials(image, open_machine, watch, stimulus, "running the firmware")
 
-    emulated = _replay(network, drawn, firmware, watch, stimulus, threads)
+    rewired = [rule for rules in image.rules.values() for rule in rules if rule["rule"].rewires]
+    lives = {rule["name"]: lives_of(image, rule, logs, stimulus.steps) for rule in rewired}
+    projections = tuple(with_lives(network, p, lives[p.name]) if p.name in lives else p for p in network.projections)
+    emulated = _replay(replace(network, projections=projections), drawn, firmware, watch, stimulus, threads)
+    for rule in rewired:
+        emulated = as_read(emulated, rule, lives[rule["name"]], watch)
     exact_probes = [probe for probe in watch.probes if not _is_rounded(image, probe)]
     difference = first_difference(emulated, firmware, exact_probes)
     if difference:
         return FirmwareRun(firmware, _in_words(difference, network, locate, stimulus.trials))
-    for (projection, state), samples in emulated.histories.items():
-        if not np.array_equal(samples, firmware.histories[projection, state]):
-            return FirmwareRun(firmware, f"the samples of {projection}.{state} differ from the emulator's")
     wrong_rates = (_wrong_rate(source, firmware, image.dt) for source in drawn)
     return FirmwareRun(firmware, next(filter(None, wrong_rates), None))
+
+
+def _packet_order(image: Image) -> PacketOrder:
+    """The order in which the lowered network takes the spikes of one step."""
+    rewarding = {number for name in image.modulators for number in image.dopamine_synapses(name)[0].tolist()}
+    early = [place for number in rewarding for core in image.cores_of(number) for place in image.programs(core)]
+    return PacketOrder(
+        paired={max(image.programs(core)) for core in np.flatnonzero(image.is_split).tolist()}, early=set(early)
+    )
 
 
 def _first_core(image: Image, population: str) -> int:
@@ -77,11 +92,17 @@ def _is_rounded(image: Image, probe: Probe) -> bool:
     return NeuronReader(image, _first_core(image, probe.neurons.population)).lost_bits(probe.variable) > 0
 
 
+def _learned_states(network: Network, projection: str) -> list[str]:
+    plasticity = network.plastic[projection].plasticity
+    assert plasticity
+    return [state for state in (WEIGHT, TAG, SOURCE.value) if state in plasticity.rule.states]
+
+
 def _comparable_states(image: Image, network: Network) -> list[tuple[str, str]]:
-    """The states that the cores store when they pause, and all learned weights."""
-    states = [(name, WEIGHT) for name in network.plastic]
+    """The states that the cores store when they pause, and all that rules have learned."""
+    states = [(name, state) for name in network.plastic for state in _learned_states(network, name)]
     for population in network.populations:
-        if not population.model.is_source:
+        if not population.model.is_source and population.name not in image.modulators:
             core = _first_core(image, population.name)
             reader = NeuronReader(image, core)
             stored = [state for state in image.values(core) if state in population.model.states]

@@ -98,6 +98,8 @@ struct Core {
 
     Packet received, sending;
     Queue arrived, sent;
+    bool is_paired;  // whether the core below takes its packets before all others
+    bool is_early;   // whether its packets come before those of cores that are not
 };
 
 // The interrupt controller.
@@ -404,19 +406,22 @@ static void route_all(Machine *machine, Core **cores, int count) {
     for (int i = 0; i < count; i++) {
         Core *core = cores[i];
         Chip *chip = &machine->chips[core->chip];
-        for (size_t next = 0; next < core->sent.count; next++) {
+        for (size_t next = 0; core->is_paired && next < core->sent.count; next++) {
             Packet packet = core->sent.packets[next];
             const RoutingEntry *entry = matching_entry(chip, packet.key);
             if (entry && entry->route >> (LINKS + core->number - 1) & 1) receive(chip, core->number - 1, packet);
         }
     }
-    for (int i = 0; i < count; i++) {
-        Core *core = cores[i];
-        for (size_t next = 0; next < core->sent.count; next++) {
-            machine->packets++;
-            route(machine, core->sent.packets[next], core->chip, -1, core->number - 1);
+    for (int early = 1; early >= 0; early--) {
+        for (int i = 0; i < count; i++) {
+            Core *core = cores[i];
+            if (core->is_early != early) continue;
+            for (size_t next = 0; next < core->sent.count; next++) {
+                machine->packets++;
+                route(machine, core->sent.packets[next], core->chip, -1, core->is_paired ? core->number - 1 : -1);
+            }
+            core->sent.count = 0;
         }
-        core->sent.count = 0;
     }
 }
 
@@ -541,7 +546,7 @@ static uc_err map_memory(Core *core, uint8_t *itcm) {
 // `memories` are its ITCM and DTCM, and its chip's SDRAM and system RAM. Returns NULL if Unicorn has no room for it.
 Core *start_core(Machine *machine, int chip, int number, uint8_t *memories[4], uint32_t entry, uint32_t application) {
     Core *core = calloc(1, sizeof(Core));
-    *core = (Core){.machine = machine, .chip = chip, .number = number, .pc = entry};
+    *core = (Core){.machine = machine, .chip = chip, .number = number, .pc = entry, .is_paired = true};
     core->dtcm = memories[1];
     core->sdram = memories[2];
     core->sysram = memories[3];
@@ -564,6 +569,11 @@ Core *start_core(Machine *machine, int chip, int number, uint8_t *memories[4], u
     set_register(core, UC_ARM_REG_R0, application);
     settle(core);
     return core;
+}
+
+void set_order(Core *core, bool is_paired, bool is_early) {
+    core->is_paired = is_paired;
+    core->is_early = is_early;
 }
 
 // The monitor core calls, after it has left a message or changed the flags.

@@ -3,11 +3,12 @@
 import ctypes
 import importlib.util
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from ctypes import c_bool, c_int, c_uint32, c_void_p
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "set_sync_flags": (None, [c_void_p, c_int, c_uint32]),
     "lost_packets": (c_uint32, [c_void_p, c_int]),
     "start_core": (c_void_p, [c_void_p, c_int, c_int, c_void_p, c_uint32, c_uint32]),
+    "set_order": (None, [c_void_p, c_bool, c_bool]),
     "call_core": (None, [c_void_p]),
     "core_fault": (c_int, [c_void_p]),
     "core_address": (c_uint32, [c_void_p]),
@@ -61,10 +63,19 @@ def _hardware() -> ctypes.CDLL:
     return library
 
 
+class PacketOrder(NamedTuple):
+    """Whose packets a core takes first, in a step. On a board that varies."""
+
+    paired: Container[Place]  # first those of the core above, if it is one of these: its own neurons
+    early: Container[Place]  # then those of these cores
+
+
 class FirmwareMachine(Host):
     """If it `keeps_counts`, `instructions` has a row for each step that it has run, with a number for each core."""
 
-    def __init__(self, machine: Machine, keeps_counts: bool = False, threads: int = 1) -> None:
+    def __init__(
+        self, machine: Machine, keeps_counts: bool = False, threads: int = 1, order: PacketOrder | None = None
+    ) -> None:
         self._hardware = _hardware()
         self._height = machine.height
         x, y, link = np.indices((machine.width, machine.height, LINKS))
@@ -77,6 +88,7 @@ class FirmwareMachine(Host):
         self.cores: dict[Place, CoreMemory] = {}  # in the order of booting
         self._handles: dict[Place, int] = {}
         self._syncs = 0
+        self._order = order
         self._threads = threads
         self._keeps_counts = keeps_counts
         self.instructions: list[Array] = []
@@ -127,6 +139,8 @@ class FirmwareMachine(Host):
         if not handle:
             raise AxoncError(f"there is no memory for more than {len(self._handles):,} cores of the firmware machine")
         self._handles[place] = handle
+        if self._order:
+            self._hardware.set_order(handle, place in self._order.paired, place in self._order.early)
 
     def await_boot(self) -> None:
         """A core has already run as far as it can."""

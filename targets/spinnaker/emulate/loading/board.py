@@ -27,7 +27,7 @@ from spinnman.transceiver import create_transceiver_from_connections
 
 from axonc.compiler import progress
 from axonc.compiler.diagnostics import AxoncError, InputError, warn
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.host import Arguments, Chip, Host, State, routing_entries
 from axonc.targets.spinnaker.emulate.loading.survey import ChipFacts, Survey, require_fit
 from axonc.targets.spinnaker.format.binaries import COMMAND_PORT

@@ -14,7 +14,7 @@ from axonc.compiler.ir.network import Current
 from axonc.compiler.ir.stimuli import Constant, Noise, Steps, Waveform
 from axonc.compiler.ir.types import I32, Array
 from axonc.compiler.transforms.current_sources import current_source
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore
 from axonc.targets.spinnaker.format.neuron_regions import neuron_values
 

@@ -10,12 +10,13 @@ import numpy as np
 from axonc.compiler import progress
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.types import Array
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.host import Arguments, Chip, Host, State, find_binary
-from axonc.targets.spinnaker.format.binaries import CHANNEL_HEADER, CoreKind, kind_of
+from axonc.targets.spinnaker.format.binaries import CHANNEL_HEADER, CoreKind, SplitCores, kind_of
 from axonc.targets.spinnaker.format.fabric_files import IMAGE_FOLDER
 from axonc.targets.spinnaker.format.layouts import WORD
 from axonc.targets.spinnaker.format.regions import REFERENCE, CoreData, Place, Region, word_sum
+from axonc.targets.spinnaker.format.rewiring_region import RECORD_WORDS
 
 # A core finds its regions through a table: two marks, and then the address, sum and length of each.
 _TABLE_MARKS = (0xAD13_0AD6, 0x1_0000)
@@ -77,8 +78,13 @@ class LoadedCore:
 
     def records(self) -> list[Array]:
         """The words that each channel has recorded since the core last started."""
-        region = self.kind.channels
-        assert region
+        return self._records(self.kind.channels[0])
+
+    def rewirings(self) -> Array:
+        """Those that a synapse core has made since it last started."""
+        return self._records(SplitCores.CHANNELS)[0].reshape(-1, RECORD_WORDS)
+
+    def _records(self, region: Region) -> list[Array]:
         channels = []
         for _, size, address in self.read(region)[1:].reshape(-1, CHANNEL_HEADER).tolist():
             if size & _RECORDING_OVERFLOWED:

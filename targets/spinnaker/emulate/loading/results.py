@@ -5,18 +5,26 @@ pauses it stores its neurons, which gives the last step's.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from axonc.compiler.arrays import ranges
+from axonc.compiler.diagnostics import warn
+from axonc.compiler.ir.rule import SOURCE, WEIGHT
 from axonc.compiler.ir.types import Array
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.loader import LoadedCore
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore, SplitCores
 from axonc.targets.spinnaker.format.catalogue import STANDARD
+from axonc.targets.spinnaker.format.deferred_stdp import TAG
 from axonc.targets.spinnaker.format.neuron_regions import bit_words, neuron_values, recorded_neurons, unpack_bits
 from axonc.targets.spinnaker.format.recurrences import derive
 from axonc.targets.spinnaker.format.repeats import canonical_order
+from axonc.targets.spinnaker.format.rewiring import VACANT
 
+# The lowered network learns from a spike in the step after it is sent, and a core in the same step.
+LEARNING_LAG = 1
 _CURRENT = "isyn_"  # begins the name of a synapse's state
 _FRACTION_BITS = 32  # of a decay factor
 
@@ -80,17 +88,71 @@ class NeuronReader:
         return np.asarray(values * decay >> _FRACTION_BITS, np.int32)
 
 
-def learned_weights(image: Image, cores: Mapping[int, LoadedCore], rule: int) -> Array:
-    """The weights of one of a population's plastic projections, in canonical order. `cores` are all of its cores."""
+class RewiringLog(NamedTuple):
+    """What one core rewired in one trial."""
+
+    trial: int
+    core: int
+    region: Array  # its words, as they were loaded
+    changes: Array  # as it recorded them
+
+
+def learned_states(image: Image, cores: Mapping[int, LoadedCore], rule: int) -> dict[str, Array]:
+    """The states of one of a population's plastic projections, in canonical order. `cores` are all of its cores."""
+    stored = image.rules_of(next(iter(cores)))[rule]
     parts = []
     for number, core in cores.items():
         rows = image.learned_rows(number, core.read(NeuronCore.ROWS))
         found = image.synapses(number, rows)
         own = np.flatnonzero(found.rule == rule)
-        stored = image.rules[image.settings[image.population[number]]["name"]][rule]
         line = found.line[own]
-        post = found.target[own] + image.start[number]
-        pre = image.line_neuron[line] - image.first_neuron[image.number[stored["source"]]]
-        order = own[canonical_order(post, pre, found.delay[own] + image.line_delay[line], stored["repeats"])]
-        parts.append(image.signed_weights(number, found)[order])
-    return np.concatenate(parts).astype(np.int32)
+        post = found.target + image.start[number]
+        order = canonical_order(
+            post[own], image.source_of(line), found.delay[own] + image.line_delay[line], stored["repeats"]
+        )
+        tags = np.zeros_like(post) if rows.tags is None else rows.tags
+        parts.append(
+            np.array([post, image.source_of(found.line), image.signed_weights(number, found), tags])[:, own[order]]
+        )
+    post, source, weight, tag = np.concatenate(parts, axis=1).astype(np.int32)
+    states = {WEIGHT: weight, TAG: tag} if stored["rule"].is_modulated else {WEIGHT: weight}
+    if not stored["rule"].rewires:
+        return states
+    slots = np.load(stored["slots"])["target"]
+    arranged = in_slots(slots, post, {**states, SOURCE.value: source})
+    if np.count_nonzero(arranged[SOURCE.value] >= 0) < len(post):
+        note = "where two attempts of a step draw the same slot or row, the binary can leave a synapse without a slot"
+        warn(
+            f"the recording of '{stored['name']}' leaves out the synapses that a neuron has beyond its slots",
+            notes=[note],
+        )
+    return arranged
+
+
+def in_slots(slots: Array, targets: Array, states: Mapping[str, Array]) -> dict[str, Array]:
+    """A core does not keep which synapse is in which slot. So each target's fill its first slots, in order of source.
+
+    `slots` has the target of each slot, and `targets` that of each synapse.
+    """
+    order = np.lexsort([*(states[name] for name in (TAG, WEIGHT, SOURCE.value) if name in states), targets])
+    targets = targets[order]
+    place = slots.searchsorted(targets) + np.arange(len(targets)) - targets.searchsorted(targets)
+    has_slot = place < slots.searchsorted(targets, "right")
+    arranged = {}
+    for name, values in states.items():
+        arranged[name] = np.full(len(slots), VACANT if name == SOURCE.value else 0, np.int32)
+        arranged[name][place[has_slot]] = values[order[has_slot]]
+    return arranged
+
+
+def modulator_spikes(image: Image, synapses: Array, spikes: Mapping[str, Array]) -> Array:
+    """Rows of (step, neuron), for each step in which a neuron got dopamine through the `dopamine_synapses`."""
+    origin, pre, post, _ = synapses
+    arrivals = [np.zeros((0, 2), np.int64)]
+    for number in np.unique(origin).tolist():
+        own = np.flatnonzero(origin == number)
+        own = own[np.argsort(pre[own])]
+        step, neuron = spikes[image.settings[number]["name"]].T
+        first, stop = (pre[own].searchsorted(neuron, side) for side in ("left", "right"))
+        arrivals.append(np.column_stack([np.repeat(step, stop - first), post[own[ranges(first, stop)]]]))
+    return np.unique(np.concatenate(arrivals), axis=0)

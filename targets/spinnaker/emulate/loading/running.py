@@ -16,16 +16,20 @@ from axonc.runtime.recording.sampling import trace_arrays
 from axonc.runtime.recording.trials import Watch
 from axonc.runtime.spool import Spool, blocks
 from axonc.runtime.stimulus import Stimulus
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.host import Host
+from axonc.targets.spinnaker.emulate.loading.results import RewiringLog
 from axonc.targets.spinnaker.emulate.loading.trial import Trial
 
 LOST_PACKETS = "lost_packets"
 LATE_PACKETS = "late_packets"
 OVERRUNS = "overruns"
+SATURATIONS = "saturations"
 _ROUTER = "dropped"
 # The counters that tell of a wrong result: the figure to which each adds, and what it counts.
 _TROUBLES = {
+    "saturations": (SATURATIONS, "sums of weights saturated, and lost input"),
+    "plastic_saturations": (SATURATIONS, "sums of plastic weights saturated, and lost input"),
     _ROUTER: (LOST_PACKETS, "packets were dropped by a router"),
     "unsent_packets": (LOST_PACKETS, "packets could not be sent"),
     "queue_overflows": (LOST_PACKETS, "spikes were lost from a full input queue"),
@@ -40,16 +44,20 @@ _TROUBLES = {
     "lost_events": (OVERRUNS, "events were lost from a full queue"),
 }
 _HELP = "compile with a larger -O slowdown, or a smaller -O neurons_per_core"
+_SATURATION_HELP = "weaken the input, or compile with a sample of it that is as strong"
 
 
-def run_trials(image: Image, open_host: Callable[[], Host], watch: Watch, stimulus: Stimulus, label: str) -> Recording:
-    """Each trial is loaded anew. Of a projection's finals, only the weights can be read."""
+def run_trials(
+    image: Image, open_host: Callable[[], Host], watch: Watch, stimulus: Stimulus, label: str
+) -> tuple[Recording, list[RewiringLog]]:
+    """Each trial is loaded anew."""
     require_recording(watch.probes, stimulus, 0)
     spools = {key: Spool() for key in watch.spooled}
     counts: dict[str, list[Array]] = defaultdict(list)
     finals: dict[tuple[str, str], list[Array]] = defaultdict(list)
     troubles: dict[str, Counter[str]] = defaultdict(Counter)  # by counter, and then by core or chip
     figures: Counter[str] = Counter()
+    logs: list[RewiringLog] = []
     started = time.perf_counter()
     with progress.task(label, stimulus.trials * stimulus.steps) as advance:
         for number in range(stimulus.trials):
@@ -58,6 +66,7 @@ def run_trials(image: Image, open_host: Callable[[], Host], watch: Watch, stimul
                 trial.run(host, advance)
                 _note_troubles(image, trial, host, troubles)
                 figures |= Counter(host.figures())  # keeps the larger
+            logs += trial.rewiring_logs
             for name, spool in spools.items():
                 spool.extend(blocks(trial.rows[name].finish()))
             for name in watch.counted:
@@ -74,7 +83,7 @@ def run_trials(image: Image, open_host: Callable[[], Host], watch: Watch, stimul
     for probe in watch.probes:
         if probe.variable != SPIKES:
             arrays |= trace_arrays(probe, arrays[probe.name], stimulus.trials, stimulus.steps)
-    return Recording(
+    recording = Recording(
         arrays,
         image.dt,
         stimulus.steps,
@@ -86,6 +95,7 @@ def run_trials(image: Image, open_host: Callable[[], Host], watch: Watch, stimul
         probes=watch.probes,
         histories=histories,
     )
+    return recording, logs
 
 
 def _note_troubles(image: Image, trial: Trial, host: Host, troubles: dict[str, Counter[str]]) -> None:
@@ -100,10 +110,11 @@ def _note_troubles(image: Image, trial: Trial, host: Host, troubles: dict[str, C
 
 def _report(troubles: dict[str, Counter[str]]) -> dict[str, int]:
     """Warns of each kind, and returns the totals."""
-    totals = dict.fromkeys((LOST_PACKETS, LATE_PACKETS, OVERRUNS), 0)
+    totals = dict.fromkeys((LOST_PACKETS, LATE_PACKETS, OVERRUNS, SATURATIONS), 0)
     for counter, places in troubles.items():
         figure, what = _TROUBLES[counter]
         totals[figure] += places.total()
         [(worst, most)] = places.most_common(1)
-        warn(f"{places.total():,} {what}", notes=[f"{most:,} of them on {worst}"], help=_HELP)
+        help = _SATURATION_HELP if figure == SATURATIONS else _HELP
+        warn(f"{places.total():,} {what}", notes=[f"{most:,} of them on {worst}"], help=help)
     return totals

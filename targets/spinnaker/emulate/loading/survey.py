@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler.diagnostics import AxoncError, DoesNotFit
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.host import Chip, State
 from axonc.targets.spinnaker.format.machine import DX, DY, LINK_NAMES
 

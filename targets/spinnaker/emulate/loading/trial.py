@@ -13,18 +13,23 @@ import numpy as np
 from axonc.compiler import progress
 from axonc.compiler.diagnostics import InputError
 from axonc.compiler.ir.network import SPIKES, Network, Neurons, Population, Probe
-from axonc.compiler.ir.rule import WEIGHT
 from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.start import start_engine
 from axonc.runtime.recording.trials import MODEL_COUNTS, History, Watch, probed_spikes
 from axonc.runtime.spool import Spool
 from axonc.runtime.stimulus import Stimulus
-from axonc.targets.spinnaker.emulate.decode import Image
+from axonc.targets.spinnaker.emulate.image import Image
 from axonc.targets.spinnaker.emulate.loading.currents import currents_by_population
 from axonc.targets.spinnaker.emulate.loading.host import Host, State
 from axonc.targets.spinnaker.emulate.loading.loader import LoadedCore, load, require_state
-from axonc.targets.spinnaker.emulate.loading.results import NeuronReader, learned_weights
-from axonc.targets.spinnaker.format import source_regions
+from axonc.targets.spinnaker.emulate.loading.results import (
+    LEARNING_LAG,
+    NeuronReader,
+    RewiringLog,
+    learned_states,
+    modulator_spikes,
+)
+from axonc.targets.spinnaker.format import rewiring_region, source_regions
 from axonc.targets.spinnaker.format.binaries import (
     CHANNEL_HEADER,
     POISSON,
@@ -42,11 +47,9 @@ from axonc.targets.spinnaker.format.regions import Content, CoreData
 _MOST_RECORDED_BYTES = 256 << 20  # on the whole machine, between two pauses
 _SHARE_OF_FREE_SDRAM = 0.5  # that recordings may take
 _STAGES_PER_LOG = 100  # a core logs a few lines at every pause, and crashes when its chip has no room for them
-# The lowered network learns from a spike in the step after it is sent, and a core in the same step.
-_LEARNING_LAG = 1
 
 
-def _sampled_after(history: History, steps: int) -> range:
+def sampled_after(history: History, steps: int) -> range:
     """The numbers of steps after which a sample is due."""
     return range(history.steps_to_sample(0), steps + 1, history.interval)
 
@@ -69,7 +72,11 @@ class Trial:
         self._played: dict[int, Array] = {}  # by spike array core: rows of (step, neuron of the core)
         for source in image.sources:
             self._played |= self._spikes_to_play(source, stimulus)
-        self._samples = {history: set(_sampled_after(history, stimulus.steps)) for history in watch.histories}
+        self.counts = {
+            name: np.zeros(size, np.int64) for name, size in zip(image.number, np.diff(image.first_neuron), strict=True)
+        }
+        self.counts |= {name: np.zeros_like(self.counts[target]) for name, target in image.modulators.items()}
+        self._samples = {history: set(sampled_after(history, stimulus.steps)) for history in watch.histories}
         pauses = self._pauses()
         self._currents = currents_by_population(image, number)  # those that the host sets
         if len(pauses) == 2 and all(currents.are_in_regions for currents in self._currents):
@@ -80,8 +87,10 @@ class Trial:
         self._stages = [range(start, stop) for start, stop in pairwise(sorted(pauses))]
         self.cores: list[LoadedCore] = []
         self.rows = {key: Spool() for key in watch.spooled}
-        self.counts = {
-            name: np.zeros(size, np.int64) for name, size in zip(image.number, np.diff(image.first_neuron), strict=True)
+        self._dopamine = {name: image.dopamine_synapses(name) for name in image.modulators}
+        # By core that rewires: what it recorded in each stage.
+        self._rewirings: dict[int, list[Array]] = {
+            core: [] for core in self.readers if any(rule.rewires for rule in image.row_rules(core))
         }
         self._model_steps = stimulus.model_steps
         self.finals: dict[tuple[str, str], Array] = {
@@ -122,14 +131,14 @@ class Trial:
         length = 1 if unrecorded else self._longest_stage()
         pauses = {*range(0, self._steps, length), self._steps}
         if self._plastic_finals:
-            pauses.add(self._steps - _LEARNING_LAG)
+            pauses.add(self._steps - LEARNING_LAG)
         for samples in self._samples.values():
-            pauses.update(steps - _LEARNING_LAG for steps in samples)
+            pauses.update(steps - LEARNING_LAG for steps in samples)
         return pauses
 
     @property
-    def _plastic_finals(self) -> list[str]:
-        return [name for name, state in self._watch.finals if name not in self._cores_of and state == WEIGHT]
+    def _plastic_finals(self) -> list[tuple[str, str]]:
+        return [(name, state) for name, state in self._watch.finals if name not in self.counts]
 
     def _is_recorded(self, probe: Probe) -> bool:
         """If the binary cannot record a state, it is read from the paused cores after every step."""
@@ -139,8 +148,7 @@ class Trial:
         image = self._image
         step_bytes: Counter[tuple[int, int]] = Counter()
         for core, binary in enumerate(image.binaries):
-            channels = kind_of(binary).channels if binary else None
-            if channels:
+            for channels in kind_of(binary).channels if binary else ():
                 step_bytes[image.place(core)[:2]] += int(image.regions(core)[channels].words[1:].sum())
         room = _SHARE_OF_FREE_SDRAM * (image.machine.sdram - image.sdram_used)
         limits = [room[chip] / size for chip, size in step_bytes.items()]
@@ -159,8 +167,7 @@ class Trial:
         binary = self._image.binaries[core]
         assert binary
         data = self._image.all_regions(core)
-        channels = kind_of(binary).channels
-        if channels:
+        for channels in kind_of(binary).channels:
             words = data[channels].words.copy()
             words[1::CHANNEL_HEADER] *= max(map(len, self._stages))
             data[channels] = Content(words)
@@ -170,19 +177,32 @@ class Trial:
                 data[NeuronCore.NEURONS] = Content(currents.applied(core, data[NeuronCore.NEURONS].words))
         if binary == POISSON and self._number:
             data[PoissonCore.SETTINGS] = source_regions.reseeded(data[PoissonCore.SETTINGS], self._number)
+        if core in self._rewirings:
+            data[NeuronCore.REWIRING] = self._rewiring_region(core)
         if binary == SPIKE_ARRAY:
             room = max(len(self._buffer(core, stage)) for stage in self._stages)
             data[SpikeArrayCore.SPIKES] = Content(np.zeros(0, WORD), room)
             data[SpikeArrayCore.SETTINGS] = source_regions.with_buffer_size(data[SpikeArrayCore.SETTINGS], room)
         return data
 
+    def _rewiring_region(self, core: int) -> Content:
+        region = self._image.regions(core)[NeuronCore.REWIRING]
+        return rewiring_region.reseeded(region, self._number) if self._number else region
+
+    @property
+    def rewiring_logs(self) -> list[RewiringLog]:
+        return [
+            RewiringLog(self._number, core, self._rewiring_region(core).words, np.concatenate(changes))
+            for core, changes in self._rewirings.items()
+        ]
+
     def run(self, host: Host, advance: progress.Advance) -> None:
         self.cores = load(host, self._image, self._data_of)
         step_seconds = 1e-6 * int(self._image.regions(0)[SYSTEM].words[1])
         for history in self._samples:  # this gives the shape, even if the run is too short for a sample
-            self.rows[history].extend([self._weights(history.projection)[None][:0]])
+            self.rows[history].extend([self._learned(history.projection)[history.state][None][:0]])
         for number, stage in enumerate(self._stages, 1):
-            self._read_weights(stage.start + _LEARNING_LAG)
+            self._read_weights(stage.start + LEARNING_LAG)
             self._write_inputs(stage)
             for core in self.cores:
                 if number % _STAGES_PER_LOG == 0:
@@ -190,8 +210,12 @@ class Trial:
                 core.prepare(stage)
             host.run(len(stage), step_seconds, advance)
             require_state(self._image, self.cores, State.FINISHED, f"between steps {stage.start} and {stage.stop}")
-            for name in self._cores_of:
-                self._read_population(name, stage)
+            spikes = {name: self._read_population(name, stage) for name in self._cores_of}
+            spikes |= {name: modulator_spikes(self._image, own, spikes) for name, own in self._dopamine.items()}
+            for name, own in spikes.items():
+                self._keep_spikes(name, own)
+            for number, changes in self._rewirings.items():
+                changes.append(self.cores[number].rewirings())
 
     def _write_inputs(self, stage: range) -> None:
         for core in self._played:
@@ -206,19 +230,21 @@ class Trial:
         """Keeps what is wanted of the weights that the lowered network has after so many steps."""
         for history, samples in self._samples.items():
             if steps in samples:
-                self.rows[history].extend([self._weights(history.projection)[None]])
+                self.rows[history].extend([self._learned(history.projection)[history.state][None]])
         if steps == self._steps:
-            self.finals |= {(name, WEIGHT): self._weights(name) for name in self._plastic_finals}
+            learned = {name: self._learned(name) for name in dict(self._plastic_finals)}
+            self.finals |= {(name, state): learned[name][state] for name, state in self._plastic_finals}
 
-    def _weights(self, projection: str) -> Array:
+    def _learned(self, projection: str) -> dict[str, Array]:
         for target, rules in self._image.rules.items():
             for number, rule in enumerate(rules):
                 if rule["name"] == projection:
                     cores = {core: self.cores[core] for core in self._cores_of[target]}
-                    return learned_weights(self._image, cores, number)
+                    return learned_states(self._image, cores, number)
         raise KeyError(projection)
 
-    def _read_population(self, name: str, stage: range) -> None:
+    def _read_population(self, name: str, stage: range) -> Array:
+        """Keeps its states, and returns its spikes."""
         cores = self._cores_of[name]
         probes = [probe for probe in self._watch.probes if probe.neurons.population == name]
         if cores[0] in self.readers:
@@ -227,15 +253,17 @@ class Trial:
             self._read_states(name, [probe for probe in probes if probe.variable != SPIKES], records, stage)
         else:
             spikes = np.concatenate([self._source_spikes(core, stage) for core in cores])
-        spikes = spikes[np.lexsort((spikes[:, 1], spikes[:, 0]))]
+        return spikes[np.lexsort((spikes[:, 1], spikes[:, 0]))]
+
+    def _keep_spikes(self, name: str, spikes: Array) -> None:
         self.counts[name] += np.bincount(spikes[:, 1], minlength=len(self.counts[name]))
         if (name, MODEL_COUNTS) in self.finals:
             steps = self._model_steps[name]
             first, stop = spikes[:, 0].searchsorted([steps.start, steps.stop])
             self.finals[name, MODEL_COUNTS] += np.bincount(spikes[first:stop, 1], minlength=len(self.counts[name]))
         rows = np.column_stack([np.full(len(spikes), self._number), spikes])
-        for probe in probes:
-            if probe.variable == SPIKES:
+        for probe in self._watch.probes:
+            if probe.variable == SPIKES and probe.neurons.population == name:
                 self.rows[probe.name].extend([probed_spikes(rows, probe)])
 
     def _source_spikes(self, core: int, stage: range) -> Array:

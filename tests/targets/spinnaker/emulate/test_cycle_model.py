@@ -20,6 +20,7 @@ SOURCES = """
 population listed[100] = spike_list(arange(1500) * 37 % 100, (1 + arange(1500) * 13 % 199) * steps)
 population noise[80] = poisson({rate} Hz)
 """
+REWARDED = "rule = rewarded_stdp(rate = 0.01 / s, tau_reward = 20 ms), reward = noise[0]"
 
 
 def slow(*values):
@@ -37,6 +38,9 @@ def slow(*values):
         slow("[100] = lif_alpha()", "random(p = 0.03), weight = 300 pA", 20000),
         slow("[100] = lif_adaptive()", "fixed_in(20), weight = 100 pA, delay = 4 ms, rule = stdp()", 200),
         slow("[60] = lif()", "random(p = 0.5), weight = 25 pA, rule = triplet_stdp(a_plus = 0.1 pA)", 20),
+        slow("[60] = lif()", f"random(p = 0.5), weight = 40 pA, {REWARDED}", 30),
+        slow("[60] = lif()", f"random(p = 0.5), weight = 4 pA, {REWARDED}", 200),
+        slow("[60] = lif()", "fixed_in(30), weight = 40 pA, rule = rewiring(p_form = 0.2, p_strong = 0.2)", 5),
     ],
 )
 def test_the_model_is_never_below_the_instructions_and_within_30_percent(cells, synapses, rate, monkeypatch):
@@ -53,5 +57,8 @@ def test_the_model_is_never_below_the_instructions_and_within_30_percent(cells, 
     Trial(image, Watch([]), Stimulus(STEPS), 0).run(machine, lambda steps: None)
     counted = dict(zip(machine.cores, np.mean(machine.instructions, axis=0), strict=True))
     machine.close()
-    ratios = {image.name(core): modelled[image.place(core)] / counted[image.place(core)] for core in range(build.cores)}
+    ratios = {
+        image.name(core): modelled[image.place(core)] / sum(counted[place] for place in image.programs(core))
+        for core in range(len(image.key))
+    }
     assert all(1 <= ratio <= 1.3 for ratio in ratios.values()), ratios

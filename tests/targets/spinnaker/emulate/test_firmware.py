@@ -12,6 +12,7 @@ import axonc
 from axonc.compiler.diagnostics import AxoncError, BuildFault, InputError
 from axonc.runtime.recording.trials import Watch
 from axonc.runtime.stimulus import Stimulus
+from axonc.targets.spinnaker.emulate.decode import decode_network
 from axonc.targets.spinnaker.emulate.firmware.machine import FirmwareMachine
 from axonc.targets.spinnaker.emulate.loading import trial
 from axonc.targets.spinnaker.format.binaries import POISSON, SPIKE_ARRAY, NeuronCore, PoissonCore
@@ -129,7 +130,7 @@ def test_the_binaries_themselves_read_the_regions(build, region, word, value, me
 
 def test_packets_follow_the_routers_images(build):
     image = build.emulator().image
-    image.network(build.emulator().ranks)  # read before the damage, so that only the machine meets it
+    decode_network(image, build.emulator().ranks)  # read before the damage, so that only the machine meets it
     [path] = (image.folder / "routers").iterdir()
     path.write_bytes(b"\xff" * 16)
     run = trial.Trial(image, Watch([]), Stimulus(20), 0)

@@ -1,5 +1,6 @@
 """Reads a core's table and rows as the core would: by the key of each packet."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,24 @@ from axonc.compiler.arrays import ranges
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.types import Array
 from axonc.targets.spinnaker.format import layouts
-from axonc.targets.spinnaker.format.layouts import COLOUR_BITS, PLASTIC_HEADER, ROW_HEADER, WORD
+from axonc.targets.spinnaker.format.layouts import (
+    COLOUR_BITS,
+    DOPAMINE_ROWS,
+    PLASTIC_HEADER,
+    ROW_HEADER,
+    STATIC_ROWS,
+    TAGGED_ROWS,
+    WORD,
+    RowFormat,
+    master_table,
+)
 from axonc.targets.spinnaker.format.neuron_regions import read_filters
 from axonc.targets.spinnaker.format.router_table import FULL_MASK
+
+# What a row has in place of a rule's number.
+STATIC = -1
+REWARD = -2
+PUNISHMENT = -3
 
 
 class Arrivals(NamedTuple):
@@ -19,33 +35,31 @@ class Arrivals(NamedTuple):
     key: Array
     lines: Array  # how many it uses
     first_line: Array  # their number in the whole machine
+    rewiring: Array  # the number of the rule that rewires its rows, or `STATIC`
 
 
 class Rows(NamedTuple):
-    """The rows that packets find, unless they are empty."""
+    """The rows that packets find, unless they are static and empty."""
 
     line: Array
     length: Array
-    rule: Array  # its number, or -1 for a static row
+    rule: Array  # its number, or one of the three above
     words: Array  # end to end, all in the static form
     looked_up: int  # rows that a packet could ask for, empty ones included
-
-
-def master_table(content: bytes) -> tuple[Array, Array]:
-    """Its entries and its address words."""
-    entries, addresses = np.frombuffer(content, WORD, 2).tolist()
-    size = 2 * WORD.itemsize + entries * layouts.TABLE_ENTRY.itemsize
-    if len(content) != size + addresses * WORD.itemsize:
-        raise BuildFault("its master population table is not as long as its counts say")
-    return np.frombuffer(content, layouts.TABLE_ENTRY, entries, 2 * WORD.itemsize), np.frombuffer(content[size:], WORD)
+    tags: Array | None = None  # of each synapse, if any has one
 
 
 def padded_rows(
-    table: bytes, image: Array, arrivals: Arrivals, filters: Array | None, has_trace: bool, has_run: bool = False
+    table: bytes,
+    image: Array,
+    arrivals: Arrivals,
+    filters: Array | None,
+    formats: Sequence[RowFormat],
+    has_run: bool = False,
 ) -> Rows:
     """SpiNNaker 1: a key finds an entry of the master population table, which points to blocks of equal rows.
 
-    `filters` is the region of the row filters, if the core has one. `has_trace` tells the layout of plastic rows.
+    `filters` is the region of the row filters, if the core has one. `formats` are those of its rules' rows.
     """
     entries, addresses = master_table(table)
     key, mask, core_mask, core_shift, per_core = (
@@ -92,19 +106,26 @@ def padded_rows(
     if (length > stride[block[used]] - ROW_HEADER).any():
         raise BuildFault("a row is longer than its address word allows")
     words = image[ranges(start[used] + ROW_HEADER, start[used] + ROW_HEADER + length)]
-    rule = np.full(len(used), -1)
+    rule = np.full(len(used), STATIC)
+    if STATIC_ROWS in formats:  # such rows have no header, but are the last of their entry
+        is_last = np.append(which[1:] != which[:-1], True)
+        rule = np.where(is_last, arrivals.rewiring[sender[which]], STATIC)[block[used]]
+    tags = None
     filled = len(used) + np.count_nonzero(words)  # the words other than 0 that packets reach
     if len(learning):
-        *plastic, more = _plastic_rows(image, start[learning], stride[block[learning]], has_trace, has_run)
+        plastic = _PlasticRows(image, start[learning], stride[block[learning]], formats, has_run)
         used = np.r_[used, learning]
-        filled += more
-        length, rule, words = map(np.concatenate, zip((length, rule, words), plastic, strict=True))
-    if np.count_nonzero(image) != filled:
+        filled += plastic.filled
+        tags = np.r_[np.zeros(len(words), plastic.tags.dtype), plastic.tags]
+        length = np.r_[length, plastic.counts]
+        rule = np.r_[rule, plastic.rule]
+        words = np.r_[words, plastic.words]
+    if not has_run and np.count_nonzero(image) != filled:
         raise BuildFault("its rows hold words that no packet reaches: a route is missing, or a row is damaged")
     if filters is not None:
         owner = which[block[used]]
         _check_filters(filters, key, entry[owner], first_row[owner] + index[used])
-    return Rows(first_line[block[used]] + index[used], length, rule, words, len(index))
+    return Rows(first_line[block[used]] + index[used], length, rule, words, len(index), tags)
 
 
 def _check_filters(filters: Array, keys: Array, entry: Array, row: Array) -> None:
@@ -116,28 +137,45 @@ def _check_filters(filters: Array, keys: Array, entry: Array, row: Array) -> Non
         raise BuildFault("a row filter hides a row that has synapses")
 
 
-def _plastic_rows(
-    image: Array, start: Array, room: Array, has_trace: bool, has_run: bool
-) -> tuple[Array, Array, Array, int]:
-    """Their lengths, rules and words, and how many of the words that they occupy are not 0."""
-    plastic_words = image[start].astype(np.int64)
-    size = ROW_HEADER + 2 * plastic_words - PLASTIC_HEADER
-    if ((plastic_words <= PLASTIC_HEADER) | (size > room)).any():
-        raise BuildFault("a plastic row is empty, or longer than its address word allows")
-    counts = image[start + plastic_words + 2].astype(np.int64)
-    if image[start + plastic_words + 1].any() or (PLASTIC_HEADER + (counts + 1) // 2 != plastic_words).any():
-        raise BuildFault("the counts of a plastic row disagree")
-    halves = image.view("<u2")
-    weights = 2 * (start + PLASTIC_HEADER + has_trace)
-    controls = 2 * (start + plastic_words + ROW_HEADER)
-    words = halves[ranges(weights, weights + counts)].astype(WORD) << 16 | halves[ranges(controls, controls + counts)]
-    state = start + np.where(has_trace, PLASTIC_HEADER, plastic_words)
-    return (
-        counts,
-        _rules(image[start + 1], image[state], has_run),
-        words,
-        int(np.count_nonzero(image[ranges(start, start + size)])),
-    )
+class _PlasticRows:
+    """The rows that begin at these words, and have so much room."""
+
+    def __init__(self, image: Array, start: Array, room: Array, formats: Sequence[RowFormat], has_run: bool) -> None:
+        plastic_words = image[start].astype(np.int64)
+        if (plastic_words + ROW_HEADER > room).any() or not formats:
+            raise BuildFault("a plastic row has no rule, or is longer than its address word allows")
+        first_control: Array = start + plastic_words + ROW_HEADER
+        self.counts: Array = image[first_control - 1].astype(np.int64)
+        is_dopamine = plastic_words == DOPAMINE_ROWS.header_words
+        stop = first_control + np.where(is_dopamine, self.counts, (self.counts + 1) // 2)
+        if image[first_control - 2].any() or (stop > start + room).any():
+            raise BuildFault("the counts of a plastic row disagree")
+        self.filled = int(np.count_nonzero(image[ranges(start, stop)]))  # the words that are not 0
+
+        flags = layouts.DOPAMINE_STATE.unpack(image[start + 1])
+        if (is_dopamine & (flags["is_dopamine"] == 0)).any():
+            raise BuildFault("a plastic row is empty")
+        self.rule = np.where(flags["is_reward"], REWARD, PUNISHMENT)
+        state = start + (PLASTIC_HEADER if formats[0].has_trace else plastic_words)
+        self.rule[~is_dopamine] = _rules(image[start + 1][~is_dopamine], image[state][~is_dopamine], has_run)
+
+        self.words = np.zeros(self.counts.sum(), WORD)
+        self.tags = np.zeros(len(self.words), np.int32)
+        self.words[np.repeat(is_dopamine, self.counts)] = image[ranges(first_control[is_dopamine], stop[is_dopamine])]
+        halves = image.view("<u2")
+        format_number = np.array([formats.index(own) for own in formats])[np.clip(self.rule, 0, len(formats) - 1)]
+        for format in dict.fromkeys(formats):
+            is_own = (format_number == formats.index(format)) & ~is_dopamine
+            counts = self.counts[is_own]
+            if (format.plastic_words(counts) > plastic_words[is_own]).any():
+                raise BuildFault("the counts of a plastic row disagree")
+            weights = format.weight_halves(start[is_own], counts)
+            first_half: Array = 2 * first_control[is_own]
+            controls = ranges(first_half, first_half + counts)
+            synapses: Array = np.repeat(is_own, self.counts)
+            self.words[synapses] = halves[weights].astype(WORD) << layouts.WEIGHT_BITS | halves[controls]
+            if format == TAGGED_ROWS:
+                self.tags[synapses] = halves[weights + 1]
 
 
 def _rules(last_spike: Array, state_word: Array, has_run: bool = False) -> Array:
@@ -170,7 +208,7 @@ def indexed_rows(table: bytes, image: Array, arrivals: Arrivals) -> Rows:
     if not ordered or not known_colours or has_empty_row or length.sum() != len(image):
         raise BuildFault("its row index is out of order, or does not match its rows")
     headers = (ends - length)[learning]
-    rule = np.full(len(keys), -1)
+    rule = np.full(len(keys), STATIC)
     rule[learning] = _rules(image[headers], image[headers + 1])
     words = np.delete(image, ranges(headers, headers + PLASTIC_HEADER))
     sender = arrivals.key.searchsorted(keys << COLOUR_BITS, "right") - 1
