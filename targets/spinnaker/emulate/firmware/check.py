@@ -14,6 +14,7 @@ from axonc.compiler.ir.network import SPIKES, Network, Neurons, Population, Prob
 from axonc.compiler.ir.rule import SOURCE, WEIGHT
 from axonc.compiler.ir.sources import external_input
 from axonc.compiler.ir.types import Array
+from axonc.compiler.transforms.overflow import OVERFLOWS, with_counters
 from axonc.runtime.checks.exact import Difference, first_difference
 from axonc.runtime.engines.native.slices import available_threads
 from axonc.runtime.engines.start import plan_threads, start_engine
@@ -62,7 +63,8 @@ def run_and_compare(
     rewired = [rule for rules in image.rules.values() for rule in rules if rule["rule"].rewires]
     lives = {rule["name"]: lives_of(image, rule, logs, stimulus.steps) for rule in rewired}
     projections = tuple(with_lives(network, p, lives[p.name]) if p.name in lives else p for p in network.projections)
-    emulated = _replay(replace(network, projections=projections), drawn, firmware, watch, stimulus, threads)
+    emulated, overflows = _replay(replace(network, projections=projections), drawn, firmware, watch, stimulus, threads)
+    firmware = replace(firmware, figures={**firmware.figures, "overflows": overflows})
     for rule in rewired:
         emulated = as_read(emulated, rule, lives[rule["name"]], watch)
     exact_probes = [probe for probe in watch.probes if not _is_rounded(image, probe)]
@@ -117,8 +119,11 @@ def _replay(
     watch: Watch,
     stimulus: Stimulus,
     threads: int | None,
-) -> Recording:
-    """Runs the emulator's network, with inputs in place of the sources that the cores drew."""
+) -> tuple[Recording, int]:
+    """Runs the emulator's network, with inputs in place of the sources that the cores drew.
+
+    Also returns the overflows of its neurons, since a core counts only the sums that saturate.
+    """
     inputs = dict(stimulus.inputs)
     populations = dict(network.by_name)
     for source in drawn:
@@ -128,10 +133,15 @@ def _replay(
         for rows in blocks(firmware[f"{source.name}.{SPIKES}"]):
             np.add.at(counts, tuple(rows.T), 1)
         inputs[source.name] = counts
-    fed = replace(network, populations=tuple(populations.values()))
+    fed, counting = with_counters(replace(network, populations=tuple(populations.values())), foreseen=None)
+    counters = [(name, OVERFLOWS) for name in counting if name in populations]
+    watch = watch._replace(finals=[*watch.finals, *counters])
     threads, _ = plan_threads(fed, 1, threads)
     with start_engine("native", fed, watch.probes, threads) as session:
-        return record(session, watch, replace(stimulus, inputs=inputs), network.dt, label="emulating")
+        recording = record(session, watch, replace(stimulus, inputs=inputs), network.dt, label="emulating")
+    finals = dict(recording.finals)
+    overflows = sum(int(finals.pop(counter).sum()) for counter in counters)
+    return replace(recording, finals=finals), overflows
 
 
 def _in_words(difference: Difference, network: Network, locate: Callable[[str, int], str], trials: int) -> str:

@@ -58,7 +58,7 @@ def test_a_board_gives_the_firmware_machines_recording(build, board):
     assert list(found) == list(expected) and len(found["cells.spikes"]) > 50
     for name in expected:
         np.testing.assert_array_equal(found[name], expected[name])
-    assert found.figures == {"lost_packets": 0, "late_packets": 0, "overruns": 0}
+    assert found.figures == {"lost_packets": 0, "late_packets": 0, "overruns": 0, "saturations": 0}
     assert board.is_free and board.stops == 2
 
 
@@ -123,7 +123,7 @@ def test_losses_and_overruns_are_reported(build, image, board):
     board.on_step = trouble
     with pytest.warns(AxoncWarning) as caught:
         recording = axonc.run(build, 5, board=board.address)
-    assert recording.figures == {"lost_packets": 1, "late_packets": 0, "overruns": 3}
+    assert recording.figures == {"lost_packets": 1, "late_packets": 0, "overruns": 3, "saturations": 0}
     said = "\n".join(str(warning.message) for warning in caught)
     assert f"on chip {chip}" in said and "3 steps began before" in said and "cue[0:2]" in said
 

@@ -103,7 +103,10 @@ CASES = {
 def test_case(case):
     text, options = CASES[case]
     build = axonc.compile(axonc.loads(text), "spinnaker", options=options)
-    assert len(axonc.run(build, 50 if case == "saturation" else 400, firmware=True)["cells.spikes"])
+    recording = axonc.run(build, 50 if case == "saturation" else 400, firmware=True)
+    assert len(recording["cells.spikes"])
+    if case in ("saturation", "lif"):
+        assert (recording.figures["saturations"] > 0) == (recording.figures["overflows"] > 0) == (case == "saturation")
 
 
 @pytest.mark.parametrize("name", ["cuba", "coba"])
