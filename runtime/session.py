@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from axonc.compiler.diagnostics import InputError
 from axonc.compiler.ir.model import Model
+from axonc.compiler.ir.network import Projection
 from axonc.compiler.ir.types import Array
 from axonc.runtime.snapshot import Snapshot
 
@@ -65,6 +66,10 @@ class Session(ABC):
     def reschedule(self, name: str, schedule: Array) -> None:
         """Gives a spike list other spikes, of which those in the past never fire. It outlasts `reset`."""
         raise InputError(f"this emulator cannot change the spikes of '{name}' in the middle of a run")
+
+    def rewrite_weights(self, projection: Projection) -> bool:
+        """Takes a static projection's new weights in place if it can, and says if it did. They outlast `reset`."""
+        return False
 
     def snapshot(self) -> Snapshot:
         """A copy of the whole state, with the spikes in flight."""

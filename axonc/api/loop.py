@@ -173,7 +173,11 @@ class Loop:
             self._write_learned(reader, variable, values)
             return
         drawn = Synapses(*(column[reader.by_id] for column in reader.synapses))
-        self._machine.change(with_synapses(self.present, projection, drawn, variable, values))
+        changed = with_synapses(self.present, projection, drawn, variable, values)
+        if variable == SECONDS_OF_DELAY:
+            self._machine.change(changed)
+        else:
+            self._machine.write_weights(changed, owner)
 
     def _write_learned(self, reader: SynapseReader, variable: str, values: Any) -> None:
         projection = reader.projection

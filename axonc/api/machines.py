@@ -54,6 +54,10 @@ class Machine(ABC):
     def change(self, changed: Network) -> None:
         """Goes on with any other network."""
 
+    def write_weights(self, changed: Network, name: str) -> None:
+        """Goes on with a network in which only the weights of one static projection differ."""
+        self.change(changed)
+
     def emulating(self) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -107,6 +111,13 @@ class Engine(Machine):
 
     def set(self, changed: Network, name: str, parameters: Collection[str]) -> None:
         if self._is_stale or not self._set_in_place(changed, name, parameters):
+            self.change(changed)
+        self.network = changed
+        self.lowered = Lowered(changed)
+
+    def write_weights(self, changed: Network, name: str) -> None:
+        projection = next(projection for projection in changed.projections if projection.name == name)
+        if self._is_stale or not self._session.rewrite_weights(projection):
             self.change(changed)
         self.network = changed
         self.lowered = Lowered(changed)

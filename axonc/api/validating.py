@@ -34,6 +34,7 @@ from axonc.runtime.checks.fidelity.verdict import (
 )
 from axonc.runtime.checks.labels import Accuracy, Labels
 from axonc.runtime.checks.layers import LayerError, layer_errors
+from axonc.runtime.engines.native.tile_cache import keeping_tiles
 from axonc.runtime.recording.as_written import restore
 from axonc.runtime.recording.recording import Cost, Recording
 from axonc.runtime.stimulus import Stimulus, plan_stimulus
@@ -205,14 +206,15 @@ def validate(
     reference = restore(check.reference, interface)
     emulated = None if check.emulated is None else restore(check.emulated, interface)
 
-    model = _ModelRuns(network, interface.probes, stimulus, threads)
-    written = model.as_written.recording
     initial = initial_values(build.lowered.network, interface)
     analog = [Run(restore(recording, interface), initial) for recording in check.virtual_chips.values()]
     shares = perturbation_for(network, build.lowered.changes)
-    populations, *on_analog = compare_fidelity(
-        network, model.as_written, Run(reference, initial), analog, model.twin, tolerance, shares
-    )
+    with keeping_tiles():  # the model and its twins have the same synapses
+        model = _ModelRuns(network, interface.probes, stimulus, threads)
+        populations, *on_analog = compare_fidelity(
+            network, model.as_written, Run(reference, initial), analog, model.twin, tolerance, shares
+        )
+    written = model.as_written.recording
     layers = layer_errors((network, build.lowered.network), (written, reference), interface, lowered_stimulus, threads)
     accuracy = {}
     if classes:

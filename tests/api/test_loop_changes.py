@@ -112,3 +112,41 @@ def test_a_change_that_cannot_take_over_is_refused_and_the_loop_goes_on():
         with pytest.raises(axonc.InputError, match="needs a voltage"):
             loop.write("c.weight", 1 * pA)
         assert jumps(loop, 8) == {6: [1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("connection", "threads"),
+    [
+        ("random(0.2), delay = uniform(1 ms, 4 ms)", 1),
+        ("fixed_in(30), delay = 0 ms", 3),
+        ("all()", 1),
+        ("one_to_one()", 1),
+    ],
+)
+def test_weights_that_are_written_in_place_act_as_on_the_reference(connection, threads, monkeypatch):
+    monkeypatch.setattr("axonc.runtime.engines.native.slices._WORK_PER_THREAD", 1)
+    network = axonc.loads(f"""
+        population drive[200] = poisson(100 Hz)
+        population cells[200] = lif()
+        population others[200] = lif()
+        connect drive -> cells as feed : {connection}, weight = 20 pA
+        connect drive -> others : one_to_one(), weight = 1 pA
+        record cells.i_exc, cells.i_inh, others.i_exc
+    """)
+
+    def currents(engine):
+        with axonc.Loop(network, engine=engine, threads=threads) as loop:
+            drawn = np.random.default_rng(1).normal(0, 20, len(loop.read("feed.weight")))
+            traces = []
+            sessions = []
+            for weights in (30, abs(drawn), drawn, 2 * drawn, -drawn, 0, -5):
+                loop.write("feed.weight", weights * pA)
+                traces += loop.run(6).traces.values()
+                sessions.append(loop._machine.session)
+            loop.reset()
+            return [*traces, *loop.run(6).traces.values()], sessions
+
+    found, sessions = currents("native")
+    expected, _ = currents("reference")
+    np.testing.assert_array_equal(found, expected)
+    assert sessions[0] is sessions[1] and sessions[2] is sessions[-1]

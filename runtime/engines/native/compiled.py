@@ -24,7 +24,8 @@ from axonc.runtime.engines.native.plastic import PlasticPart
 from axonc.runtime.engines.native.plastic_variant import PlasticVariant
 from axonc.runtime.engines.native.slices import REMOTE, share_out
 from axonc.runtime.engines.native.structs import STRUCTS
-from axonc.runtime.engines.native.tiles import Tile, build_tiles, contains
+from axonc.runtime.engines.native.tile_cache import tiles_onto
+from axonc.runtime.engines.native.tiles import Tile, contains
 from axonc.runtime.engines.native.variants import DeliveryVariant, UpdateVariant
 from axonc.runtime.engines.ranks import Ranks
 
@@ -84,7 +85,7 @@ class CompiledNetwork:
                     advance(len(neurons))
 
     def _add_tiles(self, population: Population, neurons: range, worker: int) -> None:
-        for tile in build_tiles(self.network, population, neurons, self._ranks):
+        for tile in tiles_onto(self.network, population, neurons, self._ranks):
             self.tiles[worker, tile.source].append(tile)
             # Delivery follows every update, so the slot just read is free for the longest delay.
             self._reserve_slots((tile.target, tile.channel), tile.delay)

@@ -28,6 +28,7 @@ from axonc.runtime.engines.native.plastic import PlasticState
 from axonc.runtime.engines.native.slices import worthwhile_threads
 from axonc.runtime.engines.native.tiles import Tile
 from axonc.runtime.engines.native.workers import Task, WorkerPool
+from axonc.runtime.engines.native.writable import WritableWeights, has_own_tiles
 from axonc.runtime.engines.prepare import spelled_out
 from axonc.runtime.engines.ranks import ALONE, Ranks
 from axonc.runtime.needs import require_network
@@ -70,6 +71,8 @@ class NativeSession(Session):
         self._logs: dict[str, list[Block]] = {name: [] for name in self._logged}  # one for each slice
         self._tuned = dict(self._network.by_name)  # with its current parameters
         self._variants = dict(self._compiled.updates)  # as those parameters need it
+        self._tiles = dict(self._compiled.tiles)  # by worker and source, with the weights that were written since
+        self._writable: dict[str, WritableWeights] = {}  # by projection
 
         for population in self._network.populations:  # mirrors come last, so their owners' states exist
             self._allocate_population(population)
@@ -193,7 +196,7 @@ class NativeSession(Session):
     def _delivery_tasks(self, worker: int, sources: Sequence[str], same_step: bool) -> list[Task]:
         tasks = []
         for source in sources:
-            own_tiles = self._compiled.tiles.get((worker, source), ())
+            own_tiles = self._tiles.get((worker, source), ())
             tiles = [self._tile(tile) for tile in own_tiles if (tile.delay == 0) == same_step]
             if not tiles:
                 continue
@@ -370,6 +373,32 @@ class NativeSession(Session):
             update["fed"] = rows
             update["size"] = len(rows)
             update["cursor"] = np.searchsorted(rows[:, 0], self._step)
+
+    def rewrite_weights(self, projection: Projection) -> bool:
+        writable = self._writable.get(projection.name)
+        if writable and writable.store(projection):
+            return True
+        if self._ranks.size > 1 or not has_own_tiles(self._network, projection):
+            return False
+        source = projection.pre.population
+        writable = WritableWeights(self._network, projection, self._compiled.slices[projection.post.population])
+        if not all(self._can_deliver(tile) for _, tile in writable.tiles):
+            return False
+
+        rings = self._network.channels_of(projection)
+        for worker in range(self._compiled.workers):
+            kept = [tile for tile in self._tiles.get((worker, source), ()) if (tile.target, tile.channel) not in rings]
+            self._tiles[worker, source] = kept + [tile for owner, tile in writable.tiles if owner == worker]
+        self._writable[projection.name] = writable
+        self._plan_tasks()
+        return writable.store(projection)
+
+    def _can_deliver(self, tile: Tile) -> bool:
+        """Whether the ring buffer and the form of spikes that a new tile needs are there."""
+        sender = self._compiled.updates[tile.source]
+        has_spikes = sender.keeps_every_count if tile.layout == "diagonal" else sender.lists_spikes
+        has_ring = self._compiled.ring_slots.get((tile.target, tile.channel), 0) >= max(tile.delay, 1)
+        return has_spikes and has_ring
 
     def snapshot(self) -> Snapshot:
         states = {name: {state: self.read(name, state) for state in own} for name, own in self._states.items()}
