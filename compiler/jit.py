@@ -21,7 +21,10 @@ _unregistered: list[tuple[Callable[..., object], str]] = []  # each with numba's
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:
-    """Lets kernels call a function. It must be in their own file, which is all that numba's cache watches."""
+    """Lets kernels call a function. It must be in their own file, which is all that numba's cache watches.
+
+    In a kernel that calls one, numba drops a store to an array that came in a tuple, if nothing uses the array later.
+    """
     _unregistered.append((function, "always"))
     return function
 

@@ -35,7 +35,7 @@ SUMMARY_KEYS = (
 )
 _REQUIRED_KEYS = (*SUMMARY_KEYS, "map_only", "calibrated_on")
 # Also in the summary, but the first release's manifests lack them.
-LATER_KEYS = ("loadable", "why_not_loadable", "change_errors")
+LATER_KEYS = ("loadable", "why_not_loadable", "change_errors", "objective")
 _USAGE_KEYS = ("resource", "used", "capacity", "where")
 
 
@@ -46,6 +46,7 @@ def describe(network: Network, lowered: Lowered, footprint: Footprint, *, map_on
         "neurons": network.neuron_count,
         "cores": footprint.cores,
         "chips": footprint.chips,
+        "objective": footprint.objective,
         "modelled_step_seconds": footprint.modelled_step_seconds,
         "changes": [str(change) for change in changes],
         "change_errors": [float(change.error) for change in changes],

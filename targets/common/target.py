@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.network import Network, Population, Probe
 from axonc.compiler.lowered import Calibration, Change, Lowered
+from axonc.compiler.mapping.objective import Estimate, Objective
 from axonc.compiler.transforms.bias_currents import Bias
 from axonc.compiler.transforms.chip_currents import Carrier
 from axonc.compiler.transforms.instrument import with_digests
@@ -51,6 +52,11 @@ class Footprint:
     why_not_loadable: str | None = _NO_LOADER  # what is missing to put the build on the real chip; None if nothing is
     loads: MachineLoad = field(default=MachineLoad(), repr=False)  # of each core, estimated before any run
     modelled_step_joules: float | None = None  # estimated with `modelled_step_seconds`, where a target does
+    objective: Objective | None = None  # what the mapper minimised, where it has a choice
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.modelled_step_seconds, self.modelled_step_joules or 0.0)
 
 
 @dataclass(frozen=True)

@@ -147,8 +147,13 @@ class Hardware:
     @property
     def cores_on_first_chip(self) -> int:
         """Of the first one that works."""
-        counts = np.bincount(self.working(len(self.dead_chips) + 1) // self.cores_per_chip)
-        return int(counts[counts > 0][0]) if counts.any() else 0
+        return self.cores_on(1)
+
+    def cores_on(self, chips: int) -> int:
+        """The working cores of the first so many chips that have any."""
+        looked_at = min(self.chips, chips + len(self.dead_chips))
+        counts = np.bincount(self.working(looked_at) // self.cores_per_chip)
+        return int(counts[counts > 0][:chips].sum())
 
     def cost_model(self, cores: int, kind: SynapseKind = SynapseKind.SPARSE) -> CostModel:
         """The prices of a step on so many cores, which fill their tiles and a square of chips."""

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from axonc.compiler.mapping.objective import ObjectiveOptions
+
 
 @dataclass(frozen=True)
-class Options:
+class Options(ObjectiveOptions):
     # Whether a convolution's pixels share its weights, and senders their axons. Without it every axon is discrete.
     share_weights: bool = True
     neurons_per_core: int = field(default=8192, metadata={"minimum": 1})

@@ -10,6 +10,7 @@ import numpy as np
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Calibration, Lowered
+from axonc.compiler.mapping.objective import choose
 from axonc.targets.common.engine_only import Couplings, Support
 from axonc.targets.common.options import configure, load_profile, read_json
 from axonc.targets.common.target import Emulator, Footprint, Setup, Target
@@ -22,7 +23,7 @@ from axonc.targets.loihi.hardware import GENERATIONS
 from axonc.targets.loihi.lower.fixed_neurons import lower
 from axonc.targets.loihi.lower.programmed_neurons import lower_to_programs
 from axonc.targets.loihi.map.circuit import check_size
-from axonc.targets.loihi.map.mapper import map_network
+from axonc.targets.loihi.map.mapper import MappedNetwork, Mapper
 from axonc.targets.loihi.options import Options
 
 _WHY_NOT_LOADABLE = "Intel's register maps are not public, so the tables are in a format of axonc's own"
@@ -67,17 +68,29 @@ class Loihi(Target[Plan]):
 
     def map(self, lowered: Lowered) -> tuple[Plan, Footprint]:
         network = lowered.network
+        options = self._options
         if all(population.model.is_source for population in network.populations):
-            return Plan(host_only_image(network, self._hardware), []), Footprint(
-                0, 0, 0.0, why_not_loadable=_WHY_NOT_LOADABLE
-            )
-        mapped = map_network(network, self._hardware, self._options)
-        # The footprint is measured on the image, by the same count with which the emulator checks the limits.
-        image = build_image(mapped)
-        plan = Plan(image, io_map(mapped.neurons))
-        # The emulator times the step, as it will after a run.
-        expected = LoihiEmulator(*plan).expected_step(self._rates(lowered), network.steps or _ASSUMED_STEPS)
-        return plan, replace(measure_footprint(mapped, image, expected), why_not_loadable=_WHY_NOT_LOADABLE)
+            plan = Plan(host_only_image(network, self._hardware), [])
+            return plan, Footprint(0, 0, 0.0, why_not_loadable=_WHY_NOT_LOADABLE, objective=options.objective)
+        rates = self._rates(lowered)
+        steps = network.steps or _ASSUMED_STEPS
+        mapper = Mapper(network, self._hardware, options, rates)
+        plan, packed = self._measured(mapper.packed, rates, steps)
+
+        def spread_over(cores: int) -> tuple[Plan, Footprint] | None:
+            mapped = mapper.spread(packed.modelled_step_seconds, cores)
+            return self._measured(mapped, rates, steps) if mapped else None
+
+        most_cores = self._hardware.cores_on(options.allowed_chips(packed.chips))
+        more_cores = range(packed.cores + 1, min(most_cores, network.neuron_count) + 1)
+        return choose(options.objective, (plan, packed), more_cores, spread_over, lambda built: built[1].estimate)
+
+    def _measured(self, mapped: MappedNetwork, rates: Mapping[str, Array], steps: int) -> tuple[Plan, Footprint]:
+        """The footprint is measured on the image, and the emulator times a step of it, as it will after a run."""
+        plan = Plan(build_image(mapped), io_map(mapped.neurons))
+        expected = LoihiEmulator(*plan).expected_step(rates, steps)
+        footprint = measure_footprint(mapped, plan.image, expected)
+        return plan, replace(footprint, why_not_loadable=_WHY_NOT_LOADABLE, objective=self._options.objective)
 
     def _rates(self, lowered: Lowered) -> dict[str, Array]:
         """The spikes of each neuron in a step, by population."""

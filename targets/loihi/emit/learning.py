@@ -1,6 +1,5 @@
 """Fills the learning engine's tables. Learning formats, axons and synapses follow a core's static ones."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,28 +9,19 @@ from axonc.compiler.arrays import starts
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.targets.loihi.emit.lists import pack_lists
-from axonc.targets.loihi.emit.rows import Rows, concatenate_rows, on_core
 from axonc.targets.loihi.format.learning_engine import STREAM_KEYS, ChipRule
 from axonc.targets.loihi.format.learning_tables import EPOCH, LEARNING_AXON, PRODUCT, RULE, TRACE, TRACE_GROUPS
 from axonc.targets.loihi.format.tables import FORMAT, INPUT_AXON
 from axonc.targets.loihi.map.learning import LearningLine
 
 
-def with_learning_rows(static: dict[str, Rows], line: LearningLine, bounds: Array, first_core: int) -> dict[str, Rows]:
-    """Adds to the static tables of the cores between these boundaries."""
-    added: dict[str, list[Rows]] = defaultdict(list)
-    for run in line.learning_runs(bounds):
-        core = first_core + run
-        static_rows = {name: int(np.count_nonzero(rows.core == core)) for name, rows in static.items()}
-        for name, words in _core_tables(line, bounds[run], bounds[run + 1], static_rows).items():
-            added[name].append(on_core(words, core))
+def with_learning_rows(static: dict[str, Array], line: LearningLine, start: int, stop: int) -> dict[str, Array]:
+    """Adds to the static tables of the core that holds this run."""
+    if line.first_synapse[start] == line.first_synapse[stop]:
+        return static
     tables = dict(static)
-    for name, parts in added.items():
-        if name in static:
-            parts.insert(0, static[name])
-        rows = concatenate_rows(parts)
-        by_core = np.argsort(rows.core, kind="stable")
-        tables[name] = Rows(rows.words[by_core], rows.core[by_core])
+    for name, words in _core_tables(line, start, stop, {name: len(rows) for name, rows in static.items()}).items():
+        tables[name] = np.concatenate([static[name], words]) if name in static else words
     return tables
 
 
@@ -58,7 +48,7 @@ def _core_tables(line: LearningLine, start: int, stop: int, static_rows: dict[st
     first_word = static_rows.get("synapses", 0) + starts(lists.list_span)[:-1]
     format_fields = lists.fields | lists.rule_fields
     return {
-        "formats": FORMAT.pack(**format_fields, rule=np.arange(len(lists.format_core)) + 1),
+        "formats": FORMAT.pack(**format_fields, rule=np.arange(lists.format_count) + 1),
         "input_axons": INPUT_AXON.pack(first_word=first_word, words=lists.list_span),
         "synapses": pack_lists(lists, static_rows.get("formats", 0)),
         "epoch": EPOCH.pack(steps=[programs[0].fields["epoch"]]),

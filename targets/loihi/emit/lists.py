@@ -3,50 +3,82 @@
 import numpy as np
 
 from axonc.compiler.ir.types import Array
+from axonc.compiler.jit import helper, scalar_kernel
 from axonc.targets.loihi.format.tables import ENTRY, WORD, Compression, Sign
 from axonc.targets.loihi.hardware import MANTISSA_BITS
-from axonc.targets.loihi.map.memory import MemoryLayout
+from axonc.targets.loihi.map import list_layout as column
+from axonc.targets.loihi.map.memory import WORK_A_SYNAPSE, MemoryLayout
 
 _HALF_BITS = 32  # lists are built in half words, so that a shifted field still fits 64 bits
 _HALF_SHIFT = 5  # from a bit's position to its half word's
+_COUNT_BITS = ENTRY.fields["count"].bits  # the count is an entry's lowest field, and the format follows it
+_ENTRY_BITS = ENTRY.bits
+_SPARSE, _RUN_LENGTH, _DENSE = map(int, Compression)
+_MIXED = int(Sign.MIXED)
 
 
 def pack_lists(memory: MemoryLayout, first_format: int = 0) -> Array:
-    """All the lists, end to end. On each core, their formats are numbered from `first_format`."""
-    format_of = memory.format_of
-    synapse_bit = memory.entry_bit[memory.entry] + memory.head_bits[format_of]
-    synapse_bit += memory.slot * memory.slot_bits[format_of]
-    placed = [(_headers(memory, first_format), memory.entry_bit), (_synapses(memory), synapse_bit)]
-
-    # Fields never overlap, so adding them sets their bits. What spills out of a half word goes into the next.
-    halves = np.zeros(2 * memory.list_span.sum(), np.int64)
-    for values, bit in placed:
-        np.add.at(halves, bit >> _HALF_SHIFT, values << (bit & (_HALF_BITS - 1)))
-    halves[1:] |= halves[:-1] >> _HALF_BITS
+    """All the lists of a core, end to end. Their formats are numbered from `first_format`."""
+    stored = memory.stored
+    entries = memory.entries
+    halves = np.zeros(2 * memory.words, np.int64)
+    _pack.sized(WORK_A_SYNAPSE * len(stored.key))(
+        (stored.target, stored.weight, stored.delay, stored.band),
+        (memory.list_of, entries.gap, entries.slot, entries.entry_bit),
+        memory.first_list_bit,
+        entries.run_bits,
+        memory.formats,
+        first_format,
+        halves,
+    )
+    halves[1:] |= halves[:-1] >> _HALF_BITS  # what spills out of a half word goes into the next
     return halves.astype("<u4").view(WORD.dtype)
 
 
-def _headers(memory: MemoryLayout, first_format: int) -> Array:
-    """Each entry's count and format, and its first index unless it is sparse."""
-    sparse = memory.fields["compression"] == Compression.SPARSE
-    first_of_core = np.searchsorted(memory.format_core, memory.format_core)
-    number_on_core = first_format + np.arange(len(sparse)) - first_of_core
-    format_of = memory.format_of[memory.entry_start]
-    headers = ENTRY.pack(count=memory.count, format=number_on_core[format_of]).astype(np.int64)
-    first_index = memory.index[memory.entry_start] * ~sparse[format_of]
-    return np.asarray(headers | first_index.astype(np.int64) << ENTRY.bits)
+@scalar_kernel
+def _pack(
+    synapses: tuple[Array, ...],
+    placed: tuple[Array, ...],
+    first_list_bit: Array,
+    run_bits: Array,
+    formats: Array,
+    first_format: int,
+    halves: Array,
+) -> None:
+    target, weight, delay, band = synapses
+    list_of, gap, slot, entry_bit = placed
+    for row in range(len(target)):
+        own = band[row]
+        compression = formats[own, column.COMPRESSION]
+        index = target[row]
+        if formats[own, column.MULTIPLIER]:
+            index //= formats[own, column.MULTIPLIER] + 1
+        entry = first_list_bit[list_of[row]] + entry_bit[row]
+        for earlier in range(formats[own, column.NUMBER]):
+            entry += run_bits[list_of[row], earlier]
+
+        # An entry's first synapse writes its header, and each of the others adds its slots to the count.
+        header = gap[row] if compression == _DENSE else 1
+        if slot[row] == 0:
+            header = 1 | (first_format + formats[own, column.NUMBER]) << _COUNT_BITS
+            if compression != _SPARSE:
+                header |= index << _ENTRY_BITS
+        _add(halves, entry, header)
+
+        # From the lowest bit up, a synapse is its weight, its delay, and its index or gap.
+        address = 0
+        if compression == _SPARSE:
+            address = index
+        elif compression == _RUN_LENGTH and slot[row] > 0:
+            address = gap[row]
+        bits = formats[own, column.BITS]
+        dropped_bits = formats[own, column.EXPONENT] + MANTISSA_BITS - bits + (formats[own, column.SIGN] == _MIXED)
+        mantissa = (weight[row] >> dropped_bits) & ((1 << bits) - 1)
+        synapse = (address << formats[own, column.DELAY_BITS] | delay[row]) << bits | mantissa
+        _add(halves, entry + formats[own, column.HEAD_BITS] + slot[row] * formats[own, column.SLOT_BITS], synapse)
 
 
-def _synapses(memory: MemoryLayout) -> Array:
-    """Each synapse's bits, from the lowest up: its weight, its delay, and its index or gap."""
-    fields = memory.fields
-    format_of = memory.format_of
-    weight_bits = fields["weight_bits"]
-    sparse = fields["compression"] == Compression.SPARSE
-    has_gap = (memory.slot > 0) & (fields["gap_bits"] > 0)[format_of]
-    address = np.where(sparse[format_of], memory.index, memory.gap * has_gap)
-    above_weight = address << fields["delay_bits"][format_of] | memory.stored.delay
-    dropped_bits = fields["exponent"] + MANTISSA_BITS - weight_bits + (fields["sign"] == Sign.MIXED)
-    mask = (1 << weight_bits) - 1
-    weight = (memory.stored.weight >> dropped_bits[format_of]) & mask[format_of]
-    return np.asarray(above_weight << weight_bits[format_of] | weight)
+@helper
+def _add(halves: Array, bit: int, value: int) -> None:
+    """Fields never overlap, so adding them sets their bits."""
+    halves[bit >> _HALF_SHIFT] += value << (bit & (_HALF_BITS - 1))

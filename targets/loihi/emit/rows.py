@@ -1,6 +1,5 @@
 """The rows of a table while it is being filled."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +11,6 @@ from axonc.compiler.ir.types import Array
 class Rows(NamedTuple):
     words: Array  # each row, packed
     core: Array  # the core that holds each row
-
-
-def on_core(words: Array, core: int) -> Rows:
-    return Rows(words, np.full(len(words), core, np.int32))
-
-
-def concatenate_rows(parts: Sequence[Rows]) -> Rows:
-    words = np.concatenate([part.words for part in parts])
-    core = np.concatenate([part.core for part in parts])
-    return Rows(words, core)
 
 
 def offsets_in_core(sizes: Array, core: Array) -> Array:

@@ -4,8 +4,9 @@
 - A neuron with more destinations than a core has output axons is copied, and the copies share them out.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,11 @@ class Circuit:
     def size(self) -> int:
         return len(self.width)
 
+    @cached_property
+    def in_degree(self) -> Array:
+        """The static synapses onto each neuron."""
+        return np.bincount(self.synapses.post, minlength=self.size)
+
     def append(self, width: Array, owner: Array, origin: Array) -> Array:
         """Adds neurons, and returns their numbers."""
         first = self.size
@@ -83,6 +89,23 @@ class Circuit:
         self.owner = np.concatenate([self.owner, owner])
         self.origin = np.concatenate([self.origin, origin])
         return np.arange(first, self.size)
+
+    def sender_rates(self, rates: Mapping[str, Array]) -> Array:
+        """The spikes in a step of each of the host's lines, and then of each neuron.
+
+        A relay gets the mean of the population that it serves. A population without rates is silent.
+        """
+
+        def of(populations: list[Population]) -> Array:
+            each = [np.broadcast_to(rates.get(p.name, 0.0), p.size) for p in populations]
+            return np.concatenate([np.zeros(0), *each])
+
+        in_model = of(self.populations)
+        owner = self.owner[: len(in_model)]
+        mean = np.bincount(owner, in_model) / np.bincount(owner)
+        is_relay = self.origin == len(in_model)
+        by_neuron = np.where(is_relay, mean[self.owner], np.append(in_model, 0)[self.origin])
+        return np.concatenate([of(self.sources)[self.host_lines[:, 0]], by_neuron])
 
     def note(self, neurons: Array, message: str) -> None:
         """One change for each population among the neurons. The message has a place for their number."""
@@ -125,6 +148,7 @@ class Circuit:
         first_twin = twins[0] + starts(copies)[group]
         synapses.pre[rows] = np.where(share > 0, first_twin + share - 1, synapses.pre[rows])
         self.synapses = synapses
+        self.__dict__.pop("in_degree", None)
         self.note(twins, "copies of neurons that reach too many cores share out their output axons: {}")
 
 

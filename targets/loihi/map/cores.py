@@ -1,14 +1,18 @@
 """What the two ways of filling cores, runs of a line and tiles of a convolution, have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from axonc.compiler.ir.types import Array
+from axonc.compiler.mapping.cost import Operations
 from axonc.targets.loihi.hardware import Hardware
 from axonc.targets.loihi.map.circuit import Circuit
+from axonc.targets.loihi.map.gather import Axons, assign_axons
 from axonc.targets.loihi.map.senders import Senders
 from axonc.targets.loihi.options import Options
 
@@ -33,7 +37,8 @@ class NeuronSettings(ABC):
     def needs(self) -> NeuronNeeds: ...
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True)
+class Problem:
     """All that is known before the neurons are divided among cores."""
 
     circuit: Circuit  # the neurons and their synapses
@@ -41,6 +46,40 @@ class Problem(NamedTuple):
     senders: Senders  # which neurons share their axons
     hardware: Hardware
     options: Options
+    rates: Mapping[str, Array]  # the spikes of each neuron in a step, by population
+
+    @cached_property
+    def axons(self) -> Axons:
+        """Raises `DoesNotFit`."""
+        return assign_axons(self.circuit, self.senders, self.hardware)
+
+    @cached_property
+    def rate(self) -> Array:
+        """The spikes in a step, by key. A gathering axon has those of all its senders."""
+        rate = np.empty(len(self.senders))
+        rate[self.senders.key] = self.circuit.sender_rates(self.rates)
+        if self.hardware.programmable:  # the spikes of one step are one graded message
+            rate = np.minimum(rate, 1)
+        sender, key, _ = self.axons.gathered.T
+        return np.concatenate([rate, np.bincount(key - len(rate), rate[sender])])
+
+    @cached_property
+    def axon_rate(self) -> Array:
+        """The messages in a step on each input axon, by the key of its leader."""
+        return np.bincount(np.arange(len(self.rate)) - self.axons.atom, self.rate, len(self.rate))
+
+    @cached_property
+    def neuron_rate(self) -> Array:
+        return np.asarray(self.rate[self.senders.key[self.senders.lines :]])
+
+    @cached_property
+    def work(self) -> Operations:
+        """What each neuron does in a mean step, beside its messages and the synapses of shared kernels."""
+        circuit = self.circuit
+        static = self.axons.synapses
+        arrivals = np.bincount(static.post, self.rate[static.pre], circuit.size).astype(float)
+        arrivals += np.bincount(circuit.learning.post, self.rate[self.senders.of(circuit.learning.pre)], circuit.size)
+        return Operations(updates=circuit.width, spikes=self.neuron_rate, synapses=arrivals)
 
 
 class Destinations(NamedTuple):
@@ -77,14 +116,6 @@ class CoreGroup(ABC):
     @abstractmethod
     def longest_delay(self) -> Array:
         """On each core."""
-
-    @abstractmethod
-    def synapse_counts(self) -> Array:
-        """On each core, with shared ones counted for every use."""
-
-    def updates(self, activity: float) -> Array:
-        """On each core, the synapses that learn in a step, if every neuron fires so often."""
-        return np.zeros(self.cores)
 
     def output_entries(self, leader: Array, entries: Array) -> Array:
         """On each core, given each neuron's leader and each leader's entries."""

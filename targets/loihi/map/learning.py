@@ -15,6 +15,7 @@ from axonc.targets.loihi.format.learning_engine import ChipRule
 from axonc.targets.loihi.format.learning_tables import TRACE_GROUPS
 from axonc.targets.loihi.format.tables import WORD, Sign
 from axonc.targets.loihi.hardware import MANTISSA_BITS
+from axonc.targets.loihi.map import list_layout
 from axonc.targets.loihi.map.cores import Destinations, Problem
 from axonc.targets.loihi.map.memory import DIGIT_BANDS, CoreSynapses, MemoryLayout
 from axonc.targets.loihi.map.plastic_synapses import PlasticSynapses
@@ -42,11 +43,12 @@ class LearningLayout(MemoryLayout):
     def __init__(self, stored: CoreSynapses, formats: Sequence[dict[str, int]]) -> None:
         self.rule_fields = {name: _column(formats, name) for name in formats[0]}
         super().__init__(stored, len(formats))
-
-    def _payload_fields(self, first: Array) -> dict[str, Array]:
         # The weight, delay and tag are laid out as one wide weight. Inhibitory formats never fill holes.
         bits = self.rule_fields["weight_bits"] + self.rule_fields["delay_bits"] + self.rule_fields["tag_bits"]
-        return {"sign": np.full(len(bits), Sign.INHIBITORY), "weight_bits": bits, "exponent": bits - MANTISSA_BITS}
+        own = self.formats[: len(formats)]
+        own[:, list_layout.SIGN] = Sign.INHIBITORY
+        own[:, list_layout.BITS] = bits
+        own[:, list_layout.EXPONENT] = bits - MANTISSA_BITS
 
 
 class LearningLine:
@@ -140,13 +142,6 @@ class LearningLine:
                 long=np.zeros(len(keys), bool),
             )
 
-    def updates(self, bounds: Array, activity: float) -> Array:
-        """On each core, the synapses that are updated in a step, if every neuron fires so often."""
-        by_connection = np.array([program.updated(activity, activity, activity) for program in self.programs])
-        by_synapse = by_connection[self._synapses.connection] * (1 - self._synapses.reward)
-        running_total = np.concatenate([[0], np.cumsum(by_synapse)])
-        return np.diff(running_total[self.first_synapse[bounds]])
-
     def layout(self, start: int, stop: int) -> LearningLayout:
         rows = self._rows(start, stop)
         synapses = self._synapses.take(rows)
@@ -155,16 +150,15 @@ class LearningLine:
         soma = self._first_compartment[synapses.post + 1] - 1 - self._first_compartment[start]
         zeros = np.zeros(len(axon), np.int8)
         stored = CoreSynapses(
-            core=zeros.astype(np.int32),
-            axon=axon,
+            key=axon,
             atom=zeros,
             atoms=zeros + 1,
-            target=(soma - synapses.child).astype(np.int16),
+            target=soma - synapses.child,
             weight=self._payload[rows],
             delay=zeros,
             band=np.searchsorted(rules, self._rule_of[synapses.connection]),
         )
-        return LearningLayout(stored, [_format_fields(self.programs[rule]) for rule in rules])
+        return LearningLayout(stored.ordered(), [_format_fields(self.programs[rule]) for rule in rules])
 
     def _rows(self, start: int, stop: int) -> slice:
         return slice(self.first_synapse[start], self.first_synapse[stop])

@@ -1,13 +1,14 @@
 """The mapper's steps in order: partition the neurons, address the messages, and place the cores."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from axonc.compiler.ir.network import Network
+from axonc.compiler.ir.types import Array
 from axonc.targets.loihi.hardware import Hardware
-from axonc.targets.loihi.map.cores import NeuronSettings
-from axonc.targets.loihi.map.cut import Cut
+from axonc.targets.loihi.map.cores import NeuronSettings, Problem
 from axonc.targets.loihi.map.fixed_neurons import FixedNeurons
 from axonc.targets.loihi.map.placement import Messages, Placement, Traffic, place_cores
 from axonc.targets.loihi.map.programmed_neurons import ProgrammedNeurons
@@ -25,19 +26,28 @@ class MappedNetwork(NamedTuple):
     traffic: Traffic  # the messages between cores
 
 
-def map_network(network: Network, hardware: Hardware, options: Options) -> MappedNetwork:
+class Mapper:
     """Maps a lowered network that has more than sources. Raises `DoesNotFit`."""
-    settings_of = ProgrammedNeurons if hardware.programmable else FixedNeurons
-    partition = Partitioner(network, hardware, options, settings_of).partition()
-    messages = Messages(partition)
-    _note_gathering(partition)
-    placement, traffic = place_cores(partition, messages)
-    return MappedNetwork(partition, settings_of(partition.problem.circuit), messages, placement, traffic)
+
+    def __init__(self, network: Network, hardware: Hardware, options: Options, rates: Mapping[str, Array]) -> None:
+        self._settings_of = ProgrammedNeurons if hardware.programmable else FixedNeurons
+        self._partitioner = Partitioner(network, hardware, options, self._settings_of, rates)
+        partition = self._partitioner.partition()
+        _note_gathering(partition.problem)
+        self.packed = self._placed(partition)  # on the fewest cores
+
+    def spread(self, packed_seconds: float, cores: int) -> MappedNetwork | None:
+        """On up to so many cores, with the work evened out. None if that breaks a limit."""
+        partition = self._partitioner.spread(self.packed.partition, packed_seconds, cores)
+        return self._placed(partition) if partition else None
+
+    def _placed(self, partition: Partition) -> MappedNetwork:
+        messages = Messages(partition)
+        placement, traffic = place_cores(partition, messages)
+        return MappedNetwork(partition, self._settings_of(partition.problem.circuit), messages, placement, traffic)
 
 
-def _note_gathering(partition: Partition) -> None:
+def _note_gathering(problem: Problem) -> None:
     note = "neurons with more sources than a core has input axons share axons among equal synapses: {}"
-    for part in partition.parts:
-        if isinstance(part, Cut):
-            _, _, positions = part.line.axons.gathered.T
-            partition.problem.circuit.note(part.line.order[np.unique(positions)], note)
+    _, _, neurons = problem.axons.gathered.T
+    problem.circuit.note(np.unique(neurons), note)

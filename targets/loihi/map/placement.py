@@ -19,6 +19,7 @@ _NANOSECONDS = 1e9  # in a second
 _SMALL_SYSTEM_CHIPS = 4  # a smaller system is allowed as many edges as this one
 _CROSSING = 8  # hops that leaving a chip is taken to cost, when placing
 _EDGES_PER_CORE = 32  # the heaviest of the traffic, on average, that placement looks at
+_QUIETEST = 0.05  # of the mean rate
 
 
 class Messages:
@@ -43,11 +44,12 @@ class Messages:
 
 
 class Traffic(NamedTuple):
-    """The messages between each two cores, if every neuron fires once."""
+    """The messages between each two cores."""
 
     source: Array
     sink: Array
-    messages: Array
+    messages: Array  # if every neuron fires once
+    rate: Array  # in a mean step
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,10 @@ def place_cores(partition: Partition, messages: Messages) -> tuple[Placement, Tr
     across, up = np.array(hardware.prices.hop_seconds) * _NANOSECONDS
     sites = Sites(x, y, room[:, None], lambda dx, dy: across * abs(dx) + up * abs(dy))
 
-    traffic = _traffic(messages, partition.cores)
+    traffic = _traffic(messages, partition)
     most_edges = _EDGES_PER_CORE * max(partition.cores, hardware.cores_per_chip * _SMALL_SYSTEM_CHIPS)
     with progress.task("placing", 1):
-        tile = place(np.ones((partition.cores, 1)), Hyperedges.pairs(*_heaviest(traffic, most_edges)), sites)
+        tile = place(np.ones((partition.cores, 1)), _heaviest(traffic, most_edges), sites)
     return Placement(working[first_of_tile[tile] + rank_on_site(tile)], columns), traffic
 
 
@@ -87,27 +89,27 @@ def _fewest_chips(partition: Partition) -> int:
     return int(working[partition.cores - 1]) // hardware.cores_per_chip + 1
 
 
-def _traffic(messages: Messages, cores: int) -> Traffic:
+def _traffic(messages: Messages, partition: Partition) -> Traffic:
+    cores = partition.cores
     piece, rows = messages.sent
-    pairs = messages.piece_core[piece].astype(np.int64) * cores + messages.destinations.core[rows]
-    neurons_in_piece = np.bincount(messages.piece)
-    pairs, totals = _totals(pairs, neurons_in_piece[piece], cores**2)
-    return Traffic(pairs // cores, pairs % cores, totals)
+    pairs = (messages.piece_core.astype(np.int64) * cores)[piece] + messages.destinations.core[rows]
+    order = stable_order(pairs, cores**2)
+    pairs = pairs[order]
+    piece = piece[order]
+    first = np.flatnonzero(np.diff(pairs, prepend=-1))
+    neurons = np.bincount(messages.piece)[piece]
+    spikes = np.bincount(messages.piece, partition.problem.neuron_rate[partition.order])[piece]
+    source, sink = np.divmod(pairs[first], cores)
+    return Traffic(source, sink, np.add.reduceat(neurons, first), np.add.reduceat(spikes, first))
 
 
-def _heaviest(traffic: Traffic, most: int) -> Traffic:
-    if len(traffic.messages) <= most:
-        return traffic
-    cutoff = np.partition(traffic.messages, -most)[-most]
-    kept = traffic.messages > cutoff
-    return Traffic(*(column[kept] for column in traffic))
-
-
-def _totals(keys: Array, values: Array, limit: int) -> tuple[Array, Array]:
-    """The distinct keys, and the sum of the values of each."""
-    order = stable_order(keys, limit)
-    first = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    return keys[order[first]], np.diff(starts(values[order])[np.append(first, len(keys))])
+def _heaviest(traffic: Traffic, most: int) -> Hyperedges:
+    """The flows that matter most. One from neurons that were silent counts for a little, as they may yet fire."""
+    mean_rate = traffic.rate.sum() / max(traffic.messages.sum(), 1)
+    weight = traffic.messages * _QUIETEST + traffic.rate / (mean_rate or 1)
+    cutoff = np.partition(weight, -most)[-most] if len(weight) > most else 0
+    kept = weight > cutoff
+    return Hyperedges.pairs(traffic.source[kept], traffic.sink[kept], weight[kept])
 
 
 def _too_few_cores(circuit: Circuit, need: int, limit: int) -> DoesNotFit:

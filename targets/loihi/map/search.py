@@ -1,10 +1,14 @@
 """The search for cores that are all legal: tiles for the convolutions, and runs of a line for everything else.
 
+Where lists of synapses hide a structure, the multilevel partitioner gives the line its order and its cut.
+
 Output axons depend on the cut itself: a neuron needs an entry for each core that it reaches. So each part is cut on
 what is known of its listeners, last layer first, and cut again whenever they make one of its cores overflow.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,13 +19,15 @@ from axonc.compiler.arrays import starts
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
-from axonc.compiler.mapping.partition import population_order
+from axonc.compiler.mapping.partition import fewest_cores, may_hide_structure, population_order, spread_over
 from axonc.targets.loihi.format.tables import MOST_ATOMS
 from axonc.targets.loihi.hardware import Hardware
+from axonc.targets.loihi.map.chip import LoihiChip
 from axonc.targets.loihi.map.circuit import MOST_SYNAPSES, Circuit, flatten
 from axonc.targets.loihi.map.cores import CoreGroup, NeuronSettings, Problem
 from axonc.targets.loihi.map.cut import Cut, FanOutTooLarge, Line
 from axonc.targets.loihi.map.kernels import Layer, convolution_layers
+from axonc.targets.loihi.map.kinds import like_neurons_together
 from axonc.targets.loihi.map.plastic_synapses import learning_senders
 from axonc.targets.loihi.map.senders import group_senders
 from axonc.targets.loihi.map.tiles import Tiler, Tiles, can_tile
@@ -30,6 +36,14 @@ from axonc.targets.loihi.options import Options
 _COPY_ROUNDS = 4
 _CROWDED = 0.5  # of the input axons, on average over more than a chip's cores
 _QUICKLY_DRAWN = 2_000_000  # synapses, up to which a network with convolutions is also tried without tiles
+# Of a network with more synapses, only a few stretches of the line are cut to see what the whole would take.
+_QUICKLY_CUT = 2_000_000
+_STRETCHES = 4
+_SAMPLED_SHARE = 1 / 16
+_SAMPLING_ERROR = 0.75  # the whole is taken to need at least this share of what the sample suggests
+_QUIETEST = 1e-4  # spikes a step, which even a silent sender is taken to send
+_PACE_TRIALS = 8
+_FULL_ENOUGH = 0.97  # of the cores that a network is spread over
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,8 @@ class Partition:
 
     problem: Problem
     parts: Sequence[CoreGroup]
+    layers: Sequence[Layer] = ()  # those that are tiled
+    chip: LoihiChip | None = None  # if the multilevel partitioner found it
 
     @cached_property
     def order(self) -> Array:
@@ -56,6 +72,12 @@ class Partition:
         counts = np.concatenate([np.diff(part.bounds) for part in self.parts])
         return np.repeat(np.arange(self.cores, dtype=np.int32), counts)
 
+    @property
+    def merit(self) -> tuple[int, float]:
+        """Its cores, and then its messages in a step. Less is better."""
+        messages = sum(part.messages[0] for part in self.parts)
+        return self.cores, float(messages @ (self.problem.axon_rate[: len(self.problem.senders)] + _QUIETEST))
+
 
 class _Untileable(Exception):
     """No tile of this layer is legal."""
@@ -70,6 +92,7 @@ class Partitioner:
     hardware: Hardware
     options: Options
     tables: Callable[[Circuit], NeuronSettings]
+    rates: Mapping[str, Array]  # the spikes of each neuron in a step, by population
 
     def partition(self) -> Partition:
         """Raises `DoesNotFit`."""
@@ -109,9 +132,9 @@ class Partitioner:
         heard = learning_senders(self.network)
         channels = {name: count for name, count in channels.items() if name not in heard}
         senders = group_senders(circuit, channels, MOST_ATOMS if self.options.share_weights else 1)
-        return Problem(circuit, self.tables(circuit).needs(), senders, self.hardware, self.options)
+        return Problem(circuit, self.tables(circuit).needs(), senders, self.hardware, self.options, self.rates)
 
-    def _line(self, problem: Problem, neurons: Array) -> Line:
+    def _order(self, problem: Problem, neurons: Array) -> Array:
         """Connected populations are close, and so are senders that share axons. Relays and copies come last."""
         circuit = problem.circuit
         senders = problem.senders
@@ -120,7 +143,7 @@ class Partitioner:
         rank = np.argsort([number[name] for name in names if name in number])
         added = neurons >= sum(population.size for population in circuit.populations)
         keys = senders.key[senders.lines + neurons], rank[circuit.owner[neurons]], added
-        return Line(problem, neurons[np.lexsort(keys)])
+        return like_neurons_together(problem, neurons[np.lexsort(keys)])
 
     def _tiled(self, layers: Sequence[Layer]) -> Partition:
         shared = {projection for layer in layers for projection in layer.projections}
@@ -130,15 +153,17 @@ class Partitioner:
         for layer in layers:
             if not can_tile(problem, layer):
                 raise _Untileable(layer)
-        tilers = {Tiler(problem, layer): layer for layer in reversed(layers)}
         untiled = np.ones(circuit.size, bool)
-        for tiler in tilers:
-            untiled[tiler.neurons] = False
-        line = self._line(problem, np.flatnonzero(untiled)) if untiled.any() else None
-        return self._settle(problem, tilers, line)
+        for layer in layers:
+            untiled[layer.first : layer.first + math.prod(layer.shape)] = False
+        line = Line(problem, self._order(problem, np.flatnonzero(untiled))) if untiled.any() else None
+        return self._settle(problem, layers, line)
 
-    def _settle(self, problem: Problem, tilers: dict[Tiler, Layer], line: Line | None) -> Partition:
+    def _settle(
+        self, problem: Problem, layers: Sequence[Layer], line: Line | None, pace: float = math.inf
+    ) -> Partition:
         """Cuts the line and the layers in turn, until no new cut overflows the output axons of another."""
+        tilers = {Tiler(problem, layer, pace): layer for layer in reversed(layers)}
         parts: dict[Tiler, Tiles] = {}
         cuts: list[Cut] = []  # the line's, if there is one
         to_tiles = np.zeros((2, len(problem.senders)), np.int64)  # as `CoreGroup.messages`
@@ -149,17 +174,18 @@ class Partitioner:
             tile_cores = sum(part.cores for part in parts.values())
             if line:
                 try:
-                    cuts = [line.cut(to_tiles, tile_cores or fewest - line.fewest_cores)]
+                    cuts = [line.cut(to_tiles, tile_cores or fewest - line.fewest_cores, pace=pace)]
                 except FanOutTooLarge as error:
                     raise error.refusal(problem) from None
             to_line = sum(cut.messages for cut in cuts)
             cores = tile_cores + sum(cut.cores for cut in cuts)
             remote = max(fewest, cores) > self.hardware.cores_on_first_chip
             for tiler in progress.track(list(tilers), "tiling convolutions"):
-                entries = problem.senders.entries(to_tiles + to_line, remote)
+                messages = to_tiles + to_line
+                entries = problem.senders.entries(messages, remote)
                 if tiler in parts and tiler.holds(parts[tiler], entries):
                     continue
-                chosen = tiler.cut(entries)
+                chosen = tiler.cut(entries, messages[0])
                 if chosen is None:
                     raise _Untileable(tilers[tiler])
                 if tiler in parts:
@@ -167,39 +193,42 @@ class Partitioner:
                 to_tiles += chosen.messages
                 parts[tiler] = chosen
                 settled = False
-        return Partition(problem, [*reversed(parts.values()), *cuts])
+        return Partition(problem, [*reversed(parts.values()), *cuts], layers)
 
     def _untiled(self) -> Partition:
-        """Uses discrete axons, unless axons are what limits the cores and population axons take fewer."""
-        hardware = self.hardware
-        circuit = flatten(self.network, hardware)
-        everyone = np.arange(circuit.size)
-        line = self._line(self._problem(circuit, {}), everyone)
-        senders = line.problem.senders
-        first = line.first_cut
-        remote = first.cores > hardware.cores_on_first_chip
-        entries = senders.entries(first.messages, remote)[senders.lines :]
-        fewest = max(entries.sum() / hardware.output_axons, first.cores)
-        short_of_outputs = fewest > first.cores
-        short_of_inputs = remote and first.messages[0].sum() > _CROWDED * hardware.input_axons * first.cores
-        if not (self.options.share_weights and (short_of_outputs or short_of_inputs)):
-            return self._discrete(line)
+        """The best of the multilevel partition, the line with discrete axons, and the line with population axons."""
+        circuit = flatten(self.network, self.hardware)
+        discrete = self._problem(circuit, {})
+        best = self._multilevel(discrete)
+        forecast = _Forecast(discrete, self._order(discrete, np.arange(circuit.size)))
+        forecasts = [forecast]
+        if self.options.share_weights and forecast.is_short_of_axons:
+            grouped = self._problem(circuit, {population.name: population.size for population in circuit.populations})
+            with suppress(DoesNotFit):
+                forecasts.append(_Forecast(grouped, self._order(grouped, np.arange(circuit.size))))
 
-        problem = self._problem(circuit, {population.name: population.size for population in circuit.populations})
-        try:
-            grouped = Partition(problem, [self._line(problem, everyone).cut()])
-        except (DoesNotFit, FanOutTooLarge):
-            return self._discrete(line)
-        if grouped.cores <= fewest:
-            return grouped
-        return self._fewer(grouped, lambda: self._discrete(line, copy_rounds=0))
+        for option in sorted(forecasts, key=lambda option: option.fewest):
+            if best and option.fewest > best.cores:
+                break
+            with suppress(DoesNotFit, FanOutTooLarge):
+                found = Partition(option.problem, [option.line.balanced(option.line.cut())])
+                best = min(best or found, found, key=lambda partition: partition.merit)
+        return best or self._with_copies(forecast.line)
 
-    def _discrete(self, line: Line, copy_rounds: int = _COPY_ROUNDS) -> Partition:
+    def _multilevel(self, problem: Problem) -> Partition | None:
+        if not may_hide_structure(self.network.projections):
+            return None
+        chip = LoihiChip(problem)
+        core = fewest_cores(chip)
+        return None if core is None else _as_partition(problem, chip, core)
+
+    def _with_copies(self, line: Line) -> Partition:
         """Gives each sender axons of its own, and copies the neurons that then have too many."""
         circuit = line.problem.circuit
+        copy_rounds = _COPY_ROUNDS
         while True:
             try:
-                return Partition(line.problem, [line.cut().improved()])
+                return Partition(line.problem, [line.balanced(line.cut())])
             except FanOutTooLarge as error:
                 learns = np.isin(error.neurons, circuit.learning.post).any()  # a copy would learn other weights
                 most_neurons = 2 * len(error.neurons) > circuit.size
@@ -207,5 +236,78 @@ class Partitioner:
                     raise error.refusal(line.problem) from None
                 with_margin = error.entries + error.entries // 4  # the copies will take cores too
                 circuit.copy(error.neurons, with_margin // self.hardware.output_axons, line.position)
-            line = self._line(self._problem(circuit, {}), np.arange(circuit.size))
+            problem = self._problem(circuit, {})
+            line = Line(problem, self._order(problem, np.arange(circuit.size)))
             copy_rounds -= 1
+
+    def spread(self, packed: Partition, seconds: float, cores: int) -> Partition | None:
+        """The same network on up to so many cores, with the work evened out. A step of `packed` takes the `seconds`."""
+        problem = packed.problem
+        if packed.chip:
+            core = np.empty(problem.circuit.size, np.int64)
+            core[packed.order] = packed.core_at
+            found = spread_over(packed.chip, core, cores, self.hardware.cost_model(cores), problem.work)
+            spread = None if found is None else _as_partition(problem, packed.chip, found)
+            if spread and spread.cores <= cores:
+                return spread
+
+        # The fewer seconds each core may take, the more cores there are. The search is for the least that fits.
+        line = next((part.line for part in packed.parts if isinstance(part, Cut)), None)
+        best = None
+        too_quick = 0.0
+        enough = math.inf
+        pace = seconds * packed.cores / cores / 2
+        for _ in progress.track(range(_PACE_TRIALS), "spreading the work"):
+            fill = 2.0  # of the cores, if nothing legal is found
+            with suppress(DoesNotFit, _Untileable):
+                trial = self._settle(problem, packed.layers, line, pace)
+                fill = trial.cores / cores
+            if fill > 1:
+                too_quick = pace
+            else:
+                best = trial
+                enough = pace
+                if fill > _FULL_ENOUGH:
+                    break
+            pace *= fill
+            if too_quick and enough < math.inf:
+                pace = math.sqrt(too_quick * enough)
+        return best
+
+
+def _as_partition(problem: Problem, chip: LoihiChip, core: Array) -> Partition | None:
+    try:
+        return Partition(problem, [chip.cut(core)], chip=chip)
+    except (DoesNotFit, FanOutTooLarge):
+        return None
+
+
+class _Forecast:
+    """What a line will take at least, from its first cut. Raises `DoesNotFit`."""
+
+    def __init__(self, problem: Problem, order: Array) -> None:
+        self.problem = problem
+        self._order = order
+        hardware = problem.hardware
+        senders = problem.senders
+        is_sampled = len(problem.circuit.synapses.pre) > _QUICKLY_CUT
+        sample = Line(problem, _stretches(order)) if is_sampled else self.line
+        cut = sample.first_cut
+        scale = len(order) / len(sample.order)
+        cores = cut.cores * scale
+        remote = cores > hardware.cores_on_first_chip
+        for_outputs = senders.entries(cut.messages, remote)[senders.lines :].sum() * scale / hardware.output_axons
+        short_of_inputs = remote and cut.messages[0].sum() > _CROWDED * hardware.input_axons * cut.cores
+        self.is_short_of_axons = for_outputs > cores or short_of_inputs
+        self.fewest = max(cores, for_outputs)
+        if is_sampled:  # the sample's last core may be all but empty
+            self.fewest *= _SAMPLING_ERROR * (cut.cores - 1) / cut.cores
+
+    @cached_property
+    def line(self) -> Line:
+        return Line(self.problem, self._order)
+
+
+def _stretches(order: Array) -> Array:
+    length = math.ceil(len(order) * _SAMPLED_SHARE / _STRETCHES)
+    return np.concatenate([part[:length] for part in np.array_split(order, _STRETCHES)])

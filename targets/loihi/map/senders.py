@@ -28,7 +28,8 @@ class Senders:
 
     def of(self, pre: Array) -> Array:
         """The keys of the sources of `StaticSynapses`."""
-        return np.asarray(self.key[np.where(pre < 0, -1 - pre, pre + self.lines)])
+        by_source = np.concatenate([self.key[self.lines :], self.key[: self.lines][::-1]])  # the host's count from -1
+        return np.asarray(by_source[pre])
 
     @cached_property
     def leader(self) -> Array:

@@ -19,6 +19,7 @@ import numpy as np
 from axonc.compiler.arrays import ranges, stable_order, starts
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.types import Array
+from axonc.compiler.mapping.cost import Operations
 from axonc.targets.loihi.format.tables import (
     INPUT_AXON,
     MOST_ATOMS,
@@ -27,7 +28,7 @@ from axonc.targets.loihi.format.tables import (
     SHORT_BASE_STEP,
     WORD,
 )
-from axonc.targets.loihi.hardware import delay_bits
+from axonc.targets.loihi.hardware import SynapseKind, delay_bits
 from axonc.targets.loihi.map.circuit import StaticSynapses
 from axonc.targets.loihi.map.cores import CoreGroup, Destinations, Problem
 from axonc.targets.loihi.map.kernels import Layer, SharedKernel
@@ -51,11 +52,10 @@ class TileCore(NamedTuple):
     memory: MemoryLayout | None
     axons: Mapping[str, Array]  # the fields of `INPUT_AXON`
     leader: Array  # of each axon
-    synapses: int
 
     @property
     def words(self) -> int:
-        return int(self.memory.list_span.sum()) if self.memory else 0
+        return self.memory.words if self.memory else 0
 
 
 @dataclass(eq=False)
@@ -84,15 +84,14 @@ class Tiles(CoreGroup):
     def longest_delay(self) -> Array:
         return np.full(self.cores, self.delay)
 
-    def synapse_counts(self) -> Array:
-        return np.array([core.synapses for core in self.filled])
-
 
 class Tiler:
     """Tries the sizes of a tile, those that need the fewest cores first. One that has failed is not tried again."""
 
-    def __init__(self, problem: Problem, layer: Layer) -> None:
+    def __init__(self, problem: Problem, layer: Layer, pace: float = math.inf) -> None:
+        """`pace` is the seconds that a core may take for a mean step."""
         self._problem = problem
+        self._pace = pace
         self._layer = layer
         circuit = problem.circuit
         self._shape = layer.shape
@@ -111,14 +110,16 @@ class Tiler:
         self._memories: dict[object, MemoryLayout | None] = {}
         self._sizes, self._load = self._candidates()
 
-    def cut(self, entries: Array) -> Tiles | None:
-        """The first tiling that is legal, given each leader's output entries."""
+    def cut(self, entries: Array, messages: Array) -> Tiles | None:
+        """The first tiling that is legal and keeps the pace, given each leader's output entries and messages."""
         hardware = self._problem.hardware
         senders = self._problem.senders
         leaders = senders.leader[self.neurons]
         together = int(senders.atoms[leaders[0]])
         least = entries[leaders].mean() * -(-self._sizes[:, 0] // together) * self._sizes[:, 1:].prod(axis=1)
         self._keep(least <= hardware.output_axons)
+        if self._pace < math.inf:
+            self._keep(self._seconds(messages[leaders].mean()) <= self._pace)
         while len(self._sizes):
             self._memories.clear()
             if (tiles := self._tiles(self._sizes[0].tolist(), entries)) and self.holds(tiles, entries):
@@ -147,13 +148,9 @@ class Tiler:
         axons = np.zeros(len(sizes))
         for shared in self._layer.kernels:
             geometry = shared.geometry
-            span = (np.array(geometry.window) - 1) * geometry.dilation + 1
-            distinct = np.minimum(extents, -(-span // geometry.stride)) if self._shares else extents
+            distinct = np.minimum(extents, -(-_span(geometry) // geometry.stride)) if self._shares else extents
             load += channels * distinct.prod(axis=1) * len(shared.kernel.pre) / lengths[0]
-            receptive_field = np.minimum((extents - 1) * geometry.stride + span, extents * geometry.window)
-            pixels = np.minimum(receptive_field, geometry.in_shape[1:]).prod(axis=1)
-            groups = -(-channels * geometry.groups // lengths[0])
-            source_channels = groups * geometry.kernel_shape[1]
+            pixels, source_channels = self._heard(geometry, sizes)
             axons += pixels * -(-source_channels // self._most_atoms)
         cores = (-(-lengths // sizes)).prod(axis=1)
         order = np.lexsort((load, cores * axons, cores))
@@ -161,6 +158,30 @@ class Tiler:
         possible = (axons <= self._problem.hardware.input_axons) & (load < WORD.bits * self._words)
         order = order[possible[order]]
         return sizes[order], load[order]
+
+    def _heard(self, geometry: Convolution, sizes: Array) -> tuple[Array, Array]:
+        """The pixels and the channels of a source that reach a tile of each size."""
+        extents = sizes[:, 1:]
+        receptive_field = np.minimum((extents - 1) * geometry.stride + _span(geometry), extents * geometry.window)
+        pixels = np.minimum(receptive_field, geometry.in_shape[1:]).prod(axis=1)
+        groups = -(-sizes[:, 0] * geometry.groups // self._shape[0])
+        return pixels, groups * geometry.kernel_shape[1]
+
+    def _seconds(self, destinations: float) -> Array:
+        """What a tile of each size takes for a mean step, if its neurons each reach so many cores."""
+        problem = self._problem
+        neurons = self._sizes.prod(axis=1)
+        spikes = neurons * problem.neuron_rate[self.neurons].mean()
+        synapses = neurons * problem.work.synapses[self.neurons].mean()
+        received = synapses.copy()  # a synapse that is not shared is taken to have a message of its own
+        for shared in self._layer.kernels:
+            first = problem.senders.first[shared.source]
+            rate = problem.rate[first : first + math.prod(shared.geometry.in_shape)].mean()
+            pixels, source_channels = self._heard(shared.geometry, self._sizes)
+            received += rate * pixels * source_channels
+            synapses += rate * neurons * len(shared.kernel.pre) / self._shape[0]
+        work = Operations(neurons * self._width, spikes, spikes * destinations, received, synapses)
+        return problem.hardware.cost_model(1, SynapseKind.SHARED).core_seconds(work)
 
     def _sizes_that_fit(self) -> Array:
         """The boxes whose neurons fit a core, and that cut each axis as evenly as can be."""
@@ -240,7 +261,7 @@ class Tiler:
         memory = self._layout(channels, places, windows, neurons, first_list)
         if memory is None:
             empty = np.zeros(0, np.int64)
-            return TileCore(None, dict.fromkeys(INPUT_AXON.fields, empty), empty, 0)
+            return TileCore(None, dict.fromkeys(INPUT_AXON.fields, empty), empty)
 
         lists = memory.list_axon
         unshared = np.flatnonzero(lists >= first_list[-1])
@@ -258,7 +279,7 @@ class Tiler:
         used, base, leader = map(np.concatenate, zip(*axons, strict=True))
         fields = {name: column[used] for name, column in memory.axons.items()}
         fields["base"] = base * self._width
-        return TileCore(memory, fields, leader.astype(np.int32), int(memory.list_synapses[used].sum()))
+        return TileCore(memory, fields, leader.astype(np.int32))
 
     def _layout(
         self, channels: Array, places: int, windows: Sequence[_Window], neurons: Array, first_list: Array
@@ -278,7 +299,7 @@ class Tiler:
                 parts.append(self._shared(shared, window.patterns, channels, places, start))
             stored = CoreSynapses(*map(np.concatenate, zip(*parts, strict=True)))
             formats = self._problem.hardware.synapse_formats
-            self._memories[likeness] = MemoryLayout(stored, formats) if len(stored.core) else None
+            self._memories[likeness] = MemoryLayout(stored.ordered(), formats) if len(stored.key) else None
         return self._memories[likeness]
 
     def _shared(self, shared: SharedKernel, patterns: Array, channels: Array, places: int, first: int) -> CoreSynapses:
@@ -299,11 +320,13 @@ class Tiler:
 
     def _stored(self, synapses: StaticSynapses, atom: Array, atoms: Array) -> CoreSynapses:
         """`synapses.pre` is a list's number, and `synapses.post` counts within the tile."""
-        target = ((synapses.post + 1) * self._width - 1 - synapses.child).astype(np.int16)
-        core = np.zeros(len(target), np.int32)
-        return CoreSynapses(
-            core, synapses.pre.astype(np.int32), atom, atoms, target, synapses.weight, synapses.delay - 1, synapses.band
-        )
+        target = (synapses.post + 1) * self._width - 1 - synapses.child
+        return CoreSynapses(synapses.pre, atom, atoms, target, synapses.weight, synapses.delay - 1, synapses.band)
+
+
+def _span(geometry: Convolution) -> Array:
+    """The pixels from a window's first tap to its last, on each axis."""
+    return np.asarray((np.array(geometry.window) - 1) * geometry.dilation + 1)
 
 
 def _blocks(length: int, step: int) -> list[Array]:

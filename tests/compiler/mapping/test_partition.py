@@ -6,7 +6,7 @@ from axonc.compiler.ir.expr import const
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.network import Network, Neurons, Population, Projection
 from axonc.compiler.mapping.partition import IncomingLoad, Overfull, cut_line, partition_blocks
-from axonc.compiler.mapping.partition_order import affinity_order
+from axonc.compiler.mapping.partition.affinity import affinity_order
 
 
 def network(sizes, links=()):

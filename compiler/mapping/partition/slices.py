@@ -1,16 +1,7 @@
-"""Cuts a network into cores: few cores first, then few messages.
-
-The target says what a group of neurons costs a core, as a vector of resources, and what a core holds. Neurons are
-laid along a line on which those that listen to the same sources are close (`partition_order.py`), and the line is
-cut into the longest runs that fit. For a given line no cut has fewer runs.
-
-`partition_blocks` works on slices of populations and never draws a synapse. `cut_line` is the same cut for a target
-that prices runs of single neurons.
-"""
+"""Cuts populations into slices of consecutive neurons, without drawing a synapse. This is the quick path of rules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -20,26 +11,11 @@ from axonc.compiler.arrays import ranges, starts
 from axonc.compiler.ir.connectors import Pairs
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
-from axonc.compiler.mapping.partition_order import affinity_order
+from axonc.compiler.mapping.partition.affinity import affinity_order
+from axonc.compiler.mapping.partition.line import Overfull, balance, check_alone, cut_line
 
 # (population numbers, starts, stops) of n slices -> [n, resource]. A longer slice never costs less.
 SliceCost: TypeAlias = Callable[[Array, Array, Array], Array]
-# (start, stop) on the line -> [resource]
-RunCost: TypeAlias = Callable[[int, int], Array]
-
-_BALANCING_ROUNDS = 6
-_BALANCED = 1.02  # a cut is even enough when its fullest run is within this factor of the mean
-_INTERPOLATED_TRIALS = 4  # after these, every other trial bisects, so that any costs take logarithmic time
-
-
-@dataclass
-class Overfull(Exception):
-    """One neuron alone needs more than a core has. The target words the refusal."""
-
-    neuron: int  # within `population`; from `cut_line`, its position on the line
-    resource: int
-    need: float
-    population: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,48 +80,6 @@ def partition_blocks(
     return Slices(order[place], edges[:-1] - first[place], edges[1:] - first[place], core)
 
 
-def cut_line(length: int, cost: RunCost, capacity: Array, walls: ArrayLike = (), fill: float = 1.0) -> Array:
-    """The boundaries, from 0 to `length`, of the longest runs that fit and cross no wall. Raises `Overfull`.
-
-    A run of several neurons takes at most the share `fill` of any resource.
-    """
-    cuts = [0]
-    guess = length
-    for wall in [*np.asarray(walls, np.int64).tolist(), length]:
-        while cuts[-1] < wall:
-            start = cuts[-1]
-            guess = _longest_run(start, wall - start, guess, cost, capacity * fill)
-            if not guess:
-                _check_alone(cost(start, start + 1), capacity, start)
-                guess = 1
-            cuts.append(start + guess)
-    return np.array(cuts)
-
-
-def balance(cuts: Array, cost: RunCost, capacity: Array, walls: ArrayLike = (), cores: int = 1) -> Array:
-    """Evens out a cut, since the fullest core sets the pace. It keeps the number of runs, or raises it to `cores`."""
-    length = int(cuts[-1])
-    wanted = min(max(cores, len(cuts) - 1), length)
-    if wanted <= 1:
-        return cuts
-    fills = [_fill(cost(start, stop), capacity) for start, stop in pairwise(cuts.tolist())]
-    low = sum(fills) / wanted
-    high = max(fills)
-    for attempt in range(_BALANCING_ROUNDS):
-        if high <= _BALANCED * low:
-            break
-        fill = (low * high) ** 0.5 if attempt else _BALANCED * low
-        tighter = cut_line(length, cost, capacity, walls, fill)
-        if len(tighter) - 1 <= wanted:
-            cuts, high = tighter, fill
-        else:
-            low = fill
-    while (missing := wanted - (len(cuts) - 1)) > 0:
-        longest = np.argsort(-np.diff(cuts), kind="stable")[:missing]
-        cuts = np.union1d(cuts, (cuts[longest] + cuts[longest + 1]) // 2)
-    return cuts
-
-
 class IncomingLoad:
     """Sums over the synapses that end on slices, as a `SliceCost` needs them, without drawing any.
 
@@ -181,37 +115,6 @@ class IncomingLoad:
         return np.asarray(high - low)
 
 
-def _fill(used: Array, capacity: Array) -> float:
-    return float((used / capacity).max())
-
-
-def _check_alone(used: Array, capacity: Array, neuron: int, population: str = "") -> None:
-    if (used > capacity).any():
-        resource = int(np.argmax(used / capacity))
-        raise Overfull(neuron, resource, float(used[resource]), population)
-
-
-def _longest_run(start: int, most: int, guess: int, cost: RunCost, capacity: Array) -> int:
-    """Costs are nearly linear in a run's length, so interpolation finds the end in a few trials."""
-    fits, fails, trials = 0, most + 1, 0
-    fits_fill, fails_fill = 0.0, np.inf
-    while fails - fits > 1:
-        size = min(max(guess, fits + 1), fails - 1)
-        fill = _fill(cost(start, start + size), capacity)
-        if fill <= 1:
-            fits, fits_fill = size, fill
-        else:
-            fails, fails_fill = size, fill
-        trials += 1
-        if trials > _INTERPOLATED_TRIALS and trials % 2:
-            guess = min(2 * fits + 1, (fits + fails) // 2)
-        elif fails_fill == np.inf:
-            guess = int(fits / max(fits_fill, 1e-9))
-        else:
-            guess = fits + int((fails - fits) * (1 - fits_fill) / (fails_fill - fits_fill))
-    return fits
-
-
 def _equal_slices(network: Network, placed: Array, sizes: Array, cost: SliceCost, capacity: Array) -> Slices:
     """Bisects the number of slices, for all populations at once."""
 
@@ -229,7 +132,7 @@ def _equal_slices(network: Network, placed: Array, sizes: Array, cost: SliceCost
         failed = unfit[0]
         used = cost(*sliced(np.array([failed]), sizes[[failed]]))
         worst = int(np.argmax((used / capacity).max(axis=1)))
-        _check_alone(used[worst], capacity, worst, network.populations[placed[failed]].name)
+        check_alone(used[worst], capacity, worst, network.populations[placed[failed]].name)
     return Slices(*sliced(np.arange(len(placed)), enough), np.arange(enough.sum()))
 
 

@@ -1,0 +1,36 @@
+"""Decides which neurons share a core, for any chip.
+
+A neuron's targets are a hyperedge, and each of its spikes costs a message for every core that holds one of them. The
+partitioner looks for the fewest cores that hold the network, and then for the fewest messages.
+
+    chip.py        what it asks of a chip
+    hypergraph.py  who reaches whom, and how often
+    search.py      how many cores
+    bisect.py      a first division into that many, by multilevel recursive bisection
+    refine.py      moves of single neurons, which save messages and bring every core within its limits
+
+Where synapses are drawn by a rule, one numbering is as good as another. `line.py` then cuts the neurons in the order
+that they have, and `slices.py` does so without drawing a synapse.
+"""
+
+from axonc.compiler.mapping.partition.chip import Chip, Needs
+from axonc.compiler.mapping.partition.hypergraph import HOST, Hypergraph, may_hide_structure
+from axonc.compiler.mapping.partition.line import Overfull, balance, cut_line
+from axonc.compiler.mapping.partition.search import fewest_cores, spread_over
+from axonc.compiler.mapping.partition.slices import IncomingLoad, partition_blocks, population_order
+
+__all__ = [
+    "HOST",
+    "Chip",
+    "Hypergraph",
+    "IncomingLoad",
+    "Needs",
+    "Overfull",
+    "balance",
+    "cut_line",
+    "fewest_cores",
+    "may_hide_structure",
+    "partition_blocks",
+    "population_order",
+    "spread_over",
+]

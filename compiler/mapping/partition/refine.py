@@ -1,0 +1,284 @@
+"""Moves single neurons between cores, to save messages and to bring every core within its limits.
+
+A move is priced on the hypergraph itself: it saves the messages that only this neuron drew to its old core, and adds
+those that its new core did not yet get. Full cores would block every move, so a core may go over its limits, at a
+penalty that grows from sweep to sweep (an augmented Lagrangian). Early sweeps also take moves that lose a little, as
+in annealing, which lets borders drift to better places. The last sweeps only empty the cores that are still over.
+"""
+
+import numpy as np
+
+from axonc.compiler.ir.types import Array
+from axonc.compiler.jit import helper, scalar_kernel
+from axonc.compiler.mapping.partition.chip import Needs
+from axonc.compiler.mapping.partition.hypergraph import Hypergraph
+
+# Work is counted in the cores that a sweep looks at, over all pins.
+_WORK = 50_000_000
+_FEWEST_SWEEPS = 4
+_MOST_SWEEPS = 24
+# Temperatures are in messages, and are for a neuron with one source. They grow with the root of its sources.
+_HOT = 0.12
+_COLD = 0.01
+# The penalty, in messages, of a core that is over by as much as one neuron takes. It grows with the square of that.
+_SOFT = 0.02
+_STIFF = 0.5
+_REPAIR_SWEEPS = 40
+_REPAIR_STIFFENING = 1.6  # from one such sweep to the next
+_TOLERANCE_LEVELS = 1021  # a prime, so that a neuron meets other tolerances in each sweep
+_ROUNDING = 1e-9  # of a limit: what sums of real numbers may be off by
+
+
+class Refiner:
+    """A division of the neurons among cores, with what it takes to price a move."""
+
+    def __init__(self, graph: Hypergraph, core: Array, core_kind: Array) -> None:
+        self.graph = graph
+        self.core = core.astype(np.int64)
+        self._core_kind = core_kind.astype(np.int64)
+        self.cores = len(core_kind)
+        # Each edge lists the cores that it reaches, with its pins on each, in the place of its pins.
+        self._reach = np.zeros(len(graph.sender), np.int64)
+        self._slot_core = np.zeros(len(graph.pins), np.int32)
+        self._slot_pins = np.zeros(len(graph.pins), np.int32)
+        self._sweeps_made = 0
+        self._count()
+
+    def _count(self) -> Array:
+        """Fills the lists. Returns [neuron, 2]: its part of its core's sources, and of the messages from them."""
+        graph = self.graph
+        heard = np.zeros((graph.neurons, 2))
+        edges = (graph.first_pin, graph.pins, graph.rate)
+        lists = (self._reach, self._slot_core, self._slot_pins)
+        _tally.sized(3 * len(graph.pins))(edges, self.core, lists, np.zeros(self.cores, np.int64), heard)
+        self._heard: Array | None = heard
+        return heard
+
+    @property
+    def messages(self) -> float:
+        return float(self.graph.weight @ self._reach)
+
+    def shares(self, needs: Needs) -> Array:
+        """[neuron, resource]: what each neuron uses, if those on a core split the cost of shared sources."""
+        graph = self.graph
+        heard = self._count() if self._heard is None else self._heard
+        reach = np.append(self._reach, 0)[graph.output]
+        rate = np.append(graph.rate, 0)[graph.output]
+        counts = np.column_stack([heard, reach, reach * rate])
+        return np.asarray(
+            needs.neuron + counts @ np.stack([needs.source, needs.received, needs.destination, needs.sent])
+        )
+
+    def use(self, needs: Needs) -> Array:
+        """[core, resource]"""
+        return np.column_stack([np.bincount(self.core, share, self.cores) for share in self.shares(needs).T])
+
+    def improve(self, needs: Needs, room: Array) -> None:
+        """Saves messages. `room` is [core, resource]: what each core may use. Some may still be a little over."""
+        graph = self.graph
+        work = int(graph.sizes @ self._reach) + graph.neurons
+        sweeps = int(np.clip(_WORK // work, _FEWEST_SWEEPS, _MOST_SWEEPS))
+        temperatures = np.geomspace(_HOT, _COLD, sweeps) * np.sqrt(len(graph.pins) / graph.neurons)
+        temperatures[-2:] = 0
+        if sweeps < _MOST_SWEEPS // 3:  # too few to cool down again
+            temperatures[:] = 0
+        stiffnesses = np.geomspace(_SOFT, _STIFF, sweeps)
+
+        excess, scaled = self._in_neurons(needs, room)
+        everyone = np.argsort(self.core, kind="stable")
+        price = np.zeros_like(excess)  # what each core has learned to charge for each resource
+        for temperature, stiffness in zip(temperatures, stiffnesses, strict=True):
+            shift = price / stiffness
+            excess += shift
+            self._sweep(everyone, excess, scaled, stiffness, temperature, work)
+            excess -= shift
+            price = np.maximum(price + stiffness * excess / 2, 0)
+
+    def repair(self, needs: Needs, room: Array) -> bool:
+        """Moves neurons off the cores that are over, as cheaply as it can. Returns whether none is left."""
+        excess, scaled = self._in_neurons(needs, room)
+        work_a_neuron = int(self.graph.sizes @ self._reach) // self.graph.neurons + 1
+        stiffness = _STIFF
+        for _ in range(_REPAIR_SWEEPS):
+            is_over = excess.max(axis=1) > 0
+            if not is_over.any():
+                return True
+            residents = np.flatnonzero(is_over[self.core])
+            self._sweep(residents, excess, scaled, stiffness, 0, work_a_neuron * len(residents))
+            stiffness *= _REPAIR_STIFFENING
+        return not (excess > 0).any()
+
+    def _in_neurons(self, needs: Needs, room: Array) -> tuple[Array, Needs]:
+        """How far each core is over its room, and the needs. Both count in what a neuron of a full core takes."""
+        neuron_size = needs.capacity * self.cores / self.graph.neurons
+        excess = (self.use(needs) - room - _ROUNDING * needs.capacity) / neuron_size
+        return excess, Needs(*(np.ascontiguousarray(term / neuron_size) for term in needs))
+
+    def _sweep(
+        self, neurons: Array, excess: Array, needs: Needs, stiffness: float, temperature: float, work: int
+    ) -> None:
+        graph = self.graph
+        # Quantiles of the exponential distribution: a loss of d is below a random one with probability exp(-d).
+        quantiles = -np.log((np.arange(_TOLERANCE_LEVELS) + 0.5) / _TOLERANCE_LEVELS)
+        tolerances = temperature * np.random.RandomState(self._sweeps_made).permutation(quantiles.round(3))
+        self._sweeps_made += 1
+        self._heard = None
+
+        # A neuron may also go to the emptiest core of its kind, though it shares nothing with that.
+        fullest_first = np.argsort(-excess.max(axis=1), kind="stable")
+        emptiest = np.zeros(self._core_kind.max() + 1, np.int64)
+        emptiest[self._core_kind[fullest_first]] = fullest_first
+
+        _move_neurons.sized(4 * work)(
+            neurons,
+            (graph.first_input, graph.inputs, graph.output),
+            (graph.first_pin, graph.sender, graph.weight, graph.rate),
+            (self._reach, self._slot_core, self._slot_pins),
+            (self.core, excess, self._core_kind, emptiest),
+            tuple(needs[1:]),
+            (np.zeros((self.cores, 3)), np.zeros(self.cores + 1, np.int64), np.zeros(excess.shape[1])),
+            float(stiffness),
+            tolerances,
+        )
+
+
+@scalar_kernel
+def _tally(edges: tuple[Array, ...], core: Array, lists: tuple[Array, ...], pins_on: Array, heard: Array) -> None:
+    first_pin, pins, rate = edges
+    reach, slot_core, slot_pins = lists
+    for edge in range(len(reach)):
+        first = first_pin[edge]
+        stop = first
+        for pin in range(first, first_pin[edge + 1]):
+            home = core[pins[pin]]
+            if not pins_on[home]:
+                slot_core[stop] = home
+                stop += 1
+            pins_on[home] += 1
+        for pin in range(first, first_pin[edge + 1]):
+            neuron = pins[pin]
+            part = 1 / pins_on[core[neuron]]
+            heard[neuron, 0] += part
+            heard[neuron, 1] += part * rate[edge]
+        for slot in range(first, stop):
+            slot_pins[slot] = pins_on[slot_core[slot]]
+            pins_on[slot_core[slot]] = 0
+        reach[edge] = stop - first
+
+
+@scalar_kernel
+def _move_neurons(
+    neurons: Array,
+    by_neuron: tuple[Array, ...],
+    by_edge: tuple[Array, ...],
+    lists: tuple[Array, ...],
+    cores: tuple[Array, ...],
+    needs: tuple[Array, ...],
+    scratch: tuple[Array, ...],
+    stiffness: float,
+    tolerances: Array,
+) -> None:
+    """Gives each of the neurons its best move, if that loses less than its tolerance."""
+    first_input, inputs, output = by_neuron
+    first_pin, sender, weight, rate = by_edge
+    reach, slot_core, slot_pins = lists
+    core, excess, core_kind, emptiest = cores
+    of_neuron, of_source, of_destination, of_received, of_sent = needs
+    shared, candidates, own = scratch
+    resources = len(own)
+    for neuron in neurons:
+        here = core[neuron]
+
+        # For each core, the neuron's inputs that it gets anyway: their number, their rate and their weight.
+        found = 0
+        all_sources = 0.0
+        all_rate = 0.0
+        for at in range(first_input[neuron], first_input[neuron + 1]):
+            edge = inputs[at]
+            edge_rate = rate[edge]
+            edge_weight = weight[edge]
+            all_sources += 1
+            all_rate += edge_rate
+            for slot in range(first_pin[edge], first_pin[edge] + reach[edge]):
+                there = slot_core[slot]
+                if there == here and slot_pins[slot] == 1:
+                    continue
+                if shared[there, 0] == 0:
+                    candidates[found] = there
+                    found += 1
+                shared[there, 0] += 1
+                shared[there, 1] += edge_rate
+                shared[there, 2] += edge_weight
+        candidates[found] = emptiest[core_kind[here]]
+
+        # What the neuron takes of a core that hears none of its sources, and what its leaving would relieve.
+        destinations = 0
+        messages_sent = 0.0
+        if output[neuron] >= 0:
+            destinations = reach[output[neuron]]
+            messages_sent = destinations * rate[output[neuron]]
+        relief = 0.0
+        for r in range(resources):
+            own[r] = of_neuron[neuron, r] + all_sources * of_source[r] + all_rate * of_received[r]
+            own[r] += destinations * of_destination[r] + messages_sent * of_sent[r]
+            freed = own[r] - shared[here, 0] * of_source[r] - shared[here, 1] * of_received[r]
+            relief += _penalty(excess[here, r]) - _penalty(excess[here, r] - freed)
+
+        best = here
+        best_gain = -tolerances[neuron % len(tolerances)]
+        for candidate in range(found + 1):
+            there = candidates[candidate]
+            gain = shared[there, 2] - shared[here, 2] + stiffness * relief
+            if gain <= best_gain or there == here or core_kind[there] != core_kind[here]:
+                continue
+            for r in range(resources):
+                taken = own[r] - shared[there, 0] * of_source[r] - shared[there, 1] * of_received[r]
+                gain -= stiffness * (_penalty(excess[there, r] + taken) - _penalty(excess[there, r]))
+            if gain > best_gain:
+                best = there
+                best_gain = gain
+
+        if best != here:
+            for r in range(resources):
+                excess[here, r] -= own[r] - shared[here, 0] * of_source[r] - shared[here, 1] * of_received[r]
+                excess[best, r] += own[r] - shared[best, 0] * of_source[r] - shared[best, 1] * of_received[r]
+            core[neuron] = best
+            for at in range(first_input[neuron], first_input[neuron + 1]):
+                edge = inputs[at]
+                gained = _move_pin(first_pin[edge], reach[edge], slot_core, slot_pins, here, best)
+                reach[edge] += gained
+                if gained and sender[edge] >= 0:
+                    for r in range(resources):
+                        excess[core[sender[edge]], r] += gained * (of_destination[r] + rate[edge] * of_sent[r])
+        for candidate in range(found):
+            for column in range(3):
+                shared[candidates[candidate], column] = 0.0
+
+
+@helper
+def _penalty(excess: float) -> float:
+    over = max(excess, 0.0)
+    return over * over
+
+
+@helper
+def _move_pin(first: int, reach: int, slot_core: Array, slot_pins: Array, old: int, new: int) -> int:
+    """Updates the list of one edge, and returns how many more cores it now reaches."""
+    stop = first + reach
+    slot = first
+    while slot_core[slot] != old:
+        slot += 1
+    slot_pins[slot] -= 1
+    if not slot_pins[slot]:  # the last slot fills the gap
+        stop -= 1
+        slot_core[slot] = slot_core[stop]
+        slot_pins[slot] = slot_pins[stop]
+    slot = first
+    while slot < stop and slot_core[slot] != new:
+        slot += 1
+    if slot == stop:
+        slot_core[slot] = new
+        slot_pins[slot] = 0
+        stop += 1
+    slot_pins[slot] += 1
+    return stop - first - reach
