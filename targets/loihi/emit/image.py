@@ -47,13 +47,17 @@ def build_image(mapped: MappedNetwork) -> Image:
         site=site,
         settings={name: settings[name] for name in setting_names(hardware)},
         tables={name: tables[name].words for name in layouts(hardware)},
-        rows={name: np.bincount(tables[name].core, minlength=partition.cores) for name in layouts(hardware)},
+        rows={name: _padded(tables[name].counts, partition.cores) for name in layouts(hardware)},
         dt=circuit.network.dt,
         sources=circuit.sources,
         host_axons=_host_axons(mapped, addresses),
         host_neurons=_host_neurons(partition, addresses),
         connections=plastic_connections(circuit.network),
     )
+
+
+def _padded(counts: Array, cores: int) -> Array:
+    return np.pad(counts, (0, cores - len(counts)))
 
 
 def host_only_image(network: Network, hardware: Hardware) -> Image:
@@ -153,7 +157,7 @@ def _output_axons(mapped: MappedNetwork) -> tuple[Rows, Array]:
     entries[stop[long] - 2] = OUTPUT_AXON.pack(atom=Atom.LONG)
     entries[stop[remote] - lengths[remote]] = REMOTE.pack(remote=1, chip=chip[sink[remote]])
     counts = np.bincount(piece, lengths, len(messages.piece_core)).astype(np.int64)
-    return Rows(entries, np.repeat(messages.piece_core, counts)), counts
+    return Rows(entries, np.bincount(messages.piece_core, counts).astype(np.int64)), counts
 
 
 def _output_fields(mapped: MappedNetwork, entry_counts: Array) -> dict[str, Array]:

@@ -43,7 +43,7 @@ def _fixed_tables(
         settings[f"{decay}_offset"] = offset
         values[decay] = values[decay] - offset[core]
 
-    tables = {"state": Rows(STATE.pack(u=values["u"], v=values["v"]), core)}
+    tables = {"state": Rows.on(STATE.pack(u=values["u"], v=values["v"]), core)}
     profiles = PROFILE.pack(**{name: values[name] for name in PROFILE.fields})
     tables["profiles"], profile = _distinct_in_core(profiles, core)
     mode = np.where(values["threshold"] == NEVER, ThresholdMode.SILENT, ThresholdMode.FIRE)
@@ -53,7 +53,7 @@ def _fixed_tables(
     compartments = COMPARTMENT.pack(
         bias_mantissa=mantissa, bias_exponent=exponent, profile=profile, threshold=threshold, **outputs
     )
-    tables["compartments"] = Rows(compartments, core)
+    tables["compartments"] = Rows.on(compartments, core)
     return settings, tables
 
 
@@ -62,7 +62,7 @@ def _distinct_in_core(words: Array, core: Array) -> tuple[Rows, Array]:
     distinct, row = np.unique(core.astype(np.int64) << _WORD_BITS | words, return_inverse=True)
     holder = distinct >> _WORD_BITS
     first_row = starts(np.bincount(holder))
-    return Rows(distinct.astype(words.dtype), holder), row - first_row[core]
+    return Rows.on(distinct.astype(words.dtype), holder), row - first_row[core]
 
 
 def _programmed_tables(
@@ -84,9 +84,9 @@ def _programmed_tables(
         push=push, program=np.repeat(entry_point, width), first_register=np.repeat(first_in_core, width), **outputs
     )
     return {
-        "compartments": Rows(compartments, core),
+        "compartments": Rows.on(compartments, core),
         "programs": programs,
-        "registers": Rows(registers[ranges(first, stop)], np.repeat(core[somas], stop - first)),
+        "registers": Rows.on(registers[ranges(first, stop)], np.repeat(core[somas], stop - first)),
     }
 
 
@@ -106,4 +106,4 @@ def _programs(neurons: ProgrammedNeurons, order: Array, core: Array) -> tuple[Ro
             "allow fewer programs a core, with compartment_profiles in --machine",
         )
     words = np.concatenate(code)[ranges(first_word[number], first_word[number + 1])]
-    return Rows(words, np.repeat(holder, lengths)), entry_point
+    return Rows.on(words, np.repeat(holder, lengths)), entry_point

@@ -10,7 +10,12 @@ from axonc.compiler.ir.types import Array
 
 class Rows(NamedTuple):
     words: Array  # each row, packed
-    core: Array  # the core that holds each row
+    counts: Array  # how many each core holds, up to the last that holds any
+
+    @staticmethod
+    def on(words: Array, core: Array) -> "Rows":
+        """Given the core of each row."""
+        return Rows(words, np.bincount(core))
 
 
 def offsets_in_core(sizes: Array, core: Array) -> Array:

@@ -28,8 +28,7 @@ def synapse_tables(partition: Partition) -> dict[str, Rows]:
     for name in ("formats", "input_axons", "synapses", *LEARNING_TABLES):
         no_rows = np.zeros(0, TABLES[name].dtype)
         by_core = [core.get(name, no_rows) for core in cores]
-        holder = np.repeat(np.arange(len(cores), dtype=np.int32), [len(words) for words in by_core])
-        tables[name] = Rows(np.concatenate(by_core), holder)
+        tables[name] = Rows(np.concatenate(by_core), np.array([len(words) for words in by_core]))
     return tables
 
 

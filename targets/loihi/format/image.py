@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from axonc.compiler.arrays import ranges, starts
+from axonc.compiler.arrays import starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.network import Population
 from axonc.compiler.ir.types import Array
@@ -148,10 +148,10 @@ class Image:
         for core in cores:
             directory.append({name: int(values[core]) for name, values in columns.items()})
         _write_rows(folder / tables.CORES_FILE, directory)
-        for name, first in self.first.items():
+        for name in self.tables:
             if synapses or name != "synapses":
-                rows = ranges(first[cores], first[cores + 1])
-                self.tables[name][rows].tofile(folder / f"{name}.bin")
+                with (folder / f"{name}.bin").open("wb") as file:
+                    file.writelines(self.table(name, core).data for core in cores)
 
     @staticmethod
     def read(folder: Path) -> "Image":

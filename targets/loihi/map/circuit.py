@@ -179,12 +179,12 @@ def flatten(network: Network, hardware: Hardware, shared: Collection[Projection]
         children = {port(k): k for k in range(len(target.model.ports))}
         incoming = [p for p in network.incoming[target.name] if not p.plasticity and p not in shared]
         for projection, drawn in synapses_onto(incoming, range(target.size)):
-            rows, weight, band = banded(drawn.weight // hardware.grain)
+            rows, weight, band = _banded_weights(drawn.weight, hardware.grain)
             pre = first[projection.pre.population] + drawn.pre[rows]
             if network[projection.pre.population].model.is_source:
                 pre = -1 - pre
             post = first[target.name] + drawn.post[rows]
-            child = np.full(len(rows), children[projection.port], np.int8)
+            child = np.broadcast_to(np.int8(children[projection.port]), len(post))
             synapses = StaticSynapses(pre, post, child, weight, drawn.delay[rows], band)
             too_long = synapses.delay > LONGEST_DELAY
             if too_long.any():
@@ -196,6 +196,15 @@ def flatten(network: Network, hardware: Hardware, shared: Collection[Projection]
     circuit.synapses = joined(parts)
     circuit.learning, circuit.host_lines = draw_learning(network, first, circuit.host_lines)
     return circuit
+
+
+def _banded_weights(weights: Array, grain: int) -> tuple[Array | slice, Array, Array]:
+    """As `banded` gives them. One weight that all synapses share, and that one synapse holds, is worked out once."""
+    if weights.strides == (0,):
+        rows, weight, band = banded(weights[:1] // grain)
+        if len(rows) == 1:
+            return slice(None), np.broadcast_to(weight, len(weights)), np.broadcast_to(band, len(weights))
+    return banded(weights // grain)
 
 
 def _unconnected(network: Network, hardware: Hardware) -> Circuit:

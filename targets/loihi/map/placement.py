@@ -19,6 +19,8 @@ _NANOSECONDS = 1e9  # in a second
 _SMALL_SYSTEM_CHIPS = 4  # a smaller system is allowed as many edges as this one
 _CROSSING = 8  # hops that leaving a chip is taken to cost, when placing
 _EDGES_PER_CORE = 32  # the heaviest of the traffic, on average, that placement looks at
+_WORTH_PLACING = 0.1  # of the traffic. If those edges carry less, all cores talk alike, and any placement will do
+_DENSE_TRAFFIC = 4  # pairs of cores for each message
 _QUIETEST = 0.05  # of the mean rate
 
 
@@ -93,14 +95,18 @@ def _traffic(messages: Messages, partition: Partition) -> Traffic:
     cores = partition.cores
     piece, rows = messages.sent
     pairs = (messages.piece_core.astype(np.int64) * cores)[piece] + messages.destinations.core[rows]
-    order = stable_order(pairs, cores**2)
-    pairs = pairs[order]
-    piece = piece[order]
-    first = np.flatnonzero(np.diff(pairs, prepend=-1))
-    neurons = np.bincount(messages.piece)[piece]
-    spikes = np.bincount(messages.piece, partition.problem.neuron_rate[partition.order])[piece]
-    source, sink = np.divmod(pairs[first], cores)
-    return Traffic(source, sink, np.add.reduceat(neurons, first), np.add.reduceat(spikes, first))
+    if cores**2 <= _DENSE_TRAFFIC * len(pairs):  # then a table of all pairs is quicker than sorting
+        known = np.arange(cores**2)
+        pair = pairs
+    else:
+        known, pair = np.unique(pairs, return_inverse=True)
+    neurons = np.bincount(messages.piece).astype(float)
+    spikes = np.bincount(messages.piece, partition.problem.neuron_rate[partition.order])
+    counts = np.bincount(pair, neurons[piece], len(known))
+    rates = np.bincount(pair, spikes[piece], len(known))
+    used = np.flatnonzero(counts)
+    source, sink = np.divmod(known[used], cores)
+    return Traffic(source, sink, counts[used].astype(np.int64), rates[used])
 
 
 def _heaviest(traffic: Traffic, most: int) -> Hyperedges:
@@ -109,6 +115,8 @@ def _heaviest(traffic: Traffic, most: int) -> Hyperedges:
     weight = traffic.messages * _QUIETEST + traffic.rate / (mean_rate or 1)
     cutoff = np.partition(weight, -most)[-most] if len(weight) > most else 0
     kept = weight > cutoff
+    if weight @ kept < _WORTH_PLACING * weight.sum():
+        kept[:] = False
     return Hyperedges.pairs(traffic.source[kept], traffic.sink[kept], weight[kept])
 
 
