@@ -159,6 +159,17 @@ class Plasticity:
         return float(evaluate(expr, {**self.params, DT.value: dt}))
 
 
+@dataclass(frozen=True, eq=False)
+class WeightLayer:
+    """The layer of a trained network that a projection was folded from. Only the metrics read it."""
+
+    name: str  # projections that come from one layer share it
+    is_nonzero: Array  # for each weight, as a kernel or as [output, input]. It is empty if there are no weights
+    geometry: Connector | None = None  # if it is a convolution
+    pooling: Connector | None = None  # the convolution that sums the source's windows into its inputs, if any
+    pooling_weight: float = 1.0
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Projection:
     """A rule for synapses. `weight` and `delay` are expressions of `SYNAPSE`, `PRE` and `POST`.
@@ -179,6 +190,7 @@ class Projection:
     recorded: tuple[str, ...] = ()  # the variables of its synapses whose final values a recording has
     sampled_every: int = 0  # steps; if above 0, a recording has those variables over time too
     sends: str | None = None  # a state of the source, which multiplies the weights in every step, in place of spikes
+    folded_from: WeightLayer | None = None
 
     @property
     def dendritic_share(self) -> float:

@@ -38,6 +38,18 @@ def snntorch(
     return SteppedNeuron(v_keep=np.clip(beta, 0, 1), current=current, firing=firing)
 
 
+def snntorch_alpha(alpha: Values, beta: Values, threshold: Values, reset: Reset = "zero") -> SteppedNeuron:
+    """`Alpha`, whose v is the difference of two currents. With no reset, it is a membrane with a late current."""
+    slow = np.clip(alpha, 0, 1)
+    fast = np.clip(beta, 0, 1)
+    with np.errstate(divide="ignore"):
+        gain = np.log(slow) / (np.log(fast) - np.log(slow)) + 1
+    firing = Firing(threshold, False, reset, threshold if reset == "subtract" else 0.0, resets_late=reset != "none")
+    if reset == "none":
+        return SteppedNeuron(fast, gain * (slow - fast), current=Current(slow, is_late=True), firing=firing)
+    return SteppedNeuron(v_gain=gain, current=Current(slow), opposed_keep=fast, firing=firing)
+
+
 def norse(
     mem_share: Values | None,
     *,

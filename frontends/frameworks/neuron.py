@@ -64,6 +64,8 @@ class SteppedNeuron:
     v_start: Values = 0.0
     current: Current | None = None
     firing: Firing | None = None
+    # If set, a second current with this decay takes the input with the other sign, and v is v_gain times their sum.
+    opposed_keep: Values | None = None
     floor: Values | None = None  # the least that v can be
     shows_membrane: bool = False  # whether its output is v, as the framework returns it, although it resets
     maximum_of: int = 0  # if not 0, its input is the largest of the sums at this many ports
@@ -83,7 +85,7 @@ class SteppedNeuron:
 class _Form(NamedTuple):
     """All that shapes the equations. Layers of one form share a model."""
 
-    current: Literal["none", "new", "late"]
+    current: Literal["none", "new", "late", "opposed"]
     has_floor: bool
     maximum_of: int
     sends: bool
@@ -114,6 +116,10 @@ def model_of(neuron: SteppedNeuron, sends: bool) -> tuple[NeuronType, dict[str, 
     if neuron.current:
         arguments |= {"i_keep": neuron.current.keep, "i_gain": neuron.current.gain}
         form = form._replace(current="late" if neuron.current.is_late else "new")
+    if neuron.opposed_keep is not None:
+        del arguments["v_keep"], arguments["v_drive"], arguments["i_gain"]
+        arguments["j_keep"] = neuron.opposed_keep
+        form = form._replace(current="opposed")
     if neuron.firing is None:
         return _neuron_type(form), arguments
 
@@ -144,7 +150,7 @@ def model_of(neuron: SteppedNeuron, sends: bool) -> tuple[NeuronType, dict[str, 
 
 def _with_immediate_reset(neuron: SteppedNeuron, firing: Firing) -> Firing:
     """A late reset as an immediate one that gives the same spikes, which more chips can do."""
-    if not firing.resets_late or neuron.shows_membrane:
+    if not firing.resets_late or neuron.shows_membrane or neuron.opposed_keep is not None:
         return firing
     if firing.reset != "subtract":
         return replace(firing, resets_late=False)
@@ -169,13 +175,15 @@ def _neuron_type(form: _Form) -> NeuronType:
 
 def _describe(form: _Form, n: NeuronDefinition) -> None:
     v = n.state("v", 0)
-    charge = _charge(form, n)
-    if form.reset is None:
+    if form.current == "opposed":
+        _describe_opposed_currents(form, n, v)
+    elif form.reset is None:
+        charge = _charge(form, n)
         n.step(v=_floored(form, n, n.param("v_keep", 1) * v + charge))
     elif form.resets_late:
-        _describe_late_reset(form, n, v, charge)
+        _describe_late_reset(form, n, v, _charge(form, n))
     else:
-        _describe_immediate_reset(form, n, v, charge)
+        _describe_immediate_reset(form, n, v, _charge(form, n))
     if form.sends:
         n.send(v)
 
@@ -223,6 +231,24 @@ def _describe_late_reset(form: _Form, n: NeuronDefinition, v: Any, charge: Any) 
     n.step(v=functions.where(_passes(form, v, threshold), after_spike, keep * v + charge))
     if form.fires:
         n.spike(_passes(form, v, threshold))
+
+
+def _describe_opposed_currents(form: _Form, n: NeuronDefinition, v: Any) -> None:
+    """snnTorch's `Alpha`. Its reset acts on the currents, in the step after a spike."""
+    arriving = _input(form, n)
+    i = n.state("i", 0)
+    j = n.state("j", 0)
+    new_i = n.param("i_keep", 0) * i + arriving
+    new_j = n.param("j_keep", 0) * j - arriving
+    stepped = {"i": new_i, "j": new_j, "v": n.param("v_gain", 1) * (new_i + new_j)}
+    reset_value = n.param("reset_value", 0)
+    after_spike = dict.fromkeys(stepped, reset_value)
+    if form.reset == "subtract":
+        after_spike = {"i": new_i - reset_value, "j": 0.0, "v": stepped["v"] + j}
+    passes = _passes(form, v, n.param("threshold", 1))
+    n.step(**{name: functions.where(passes, after_spike[name], value) for name, value in stepped.items()})
+    if form.fires:
+        n.spike(passes)
 
 
 def _describe_immediate_reset(form: _Form, n: NeuronDefinition, v: Any, charge: Any) -> None:

@@ -31,6 +31,7 @@ class Chain(NamedTuple):
     delay: int  # in steps
     linear: Linear  # the product of the maps along it
     nodes: tuple[str, ...] = ()  # the nodes that gave those maps
+    maps: tuple[tuple[str, Linear], ...] = ()  # each of them, after its node's name
 
 
 @dataclass
@@ -47,8 +48,9 @@ class Signal:
 
     def through(self, linear: Linear, delay: int = 0, *nodes: str) -> "Signal":
         """This signal after a further map and delay, which the named nodes apply."""
+        maps = tuple((node, linear) for node in nodes)
         chains = [
-            Chain(chain.source, chain.delay + delay, fold(chain.linear, linear), chain.nodes + nodes)
+            Chain(chain.source, chain.delay + delay, fold(chain.linear, linear), chain.nodes + nodes, chain.maps + maps)
             for chain in self.chains
         ]
         biases = {start + delay: apply(linear, bias) for start, bias in self.biases.items()}
@@ -134,5 +136,6 @@ def _merged(chains: list[Chain]) -> list[Chain]:
     for ends, group in parallel.items():
         if len(group) > _MOST_PARALLEL:
             first, *others = (as_matrix(chain.linear) for chain in group)
-            parallel[ends] = [Chain(*ends, Matrix(sum(others, first)))]
+            total = Matrix(sum(others, first))
+            parallel[ends] = [Chain(*ends, total, maps=(("", total),))]
     return [chain for group in parallel.values() for chain in group]

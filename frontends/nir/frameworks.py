@@ -105,7 +105,9 @@ def as_framework_means(graph: Graph, framework: str, dt: float, choices: Mapping
             neuron = replace(neuron, floor=chosen.floor)
         if chosen.reset == "none" and is_last(graph, name):
             neuron = neuron.membrane()
-        nodes[name] = replace(node, type=STEPPED, fields={"neuron": neuron, "stored_shape": _stored_shape(node)})
+        nodes[name] = replace(
+            node, type=STEPPED, written_type=node.type, fields={"neuron": neuron, "stored_shape": _stored_shape(node)}
+        )
     return Graph(_without_leading_axes(nodes, framework), graph.edges, graph.metadata)
 
 

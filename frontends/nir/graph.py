@@ -26,9 +26,10 @@ class Node:
     fields: Mapping[str, Any] = field(default_factory=dict)  # its parameters, as arrays and text
     metadata: Mapping[str, Any] = field(default_factory=dict)  # what the exporter added beyond the standard
     file: str = ""  # where it was read from, for messages
+    written_type: str = ""  # for messages too: the type that it has there, if it is now read as another
 
     def __str__(self) -> str:
-        return f"node '{self.name}' ({self.type})"
+        return f"node '{self.name}' ({self.written_type or self.type})"
 
     @property
     def span(self) -> Span:

@@ -15,7 +15,7 @@ from axonc.frontends.nir.frameworks import READINGS, STANDARD, Choices
 from axonc.frontends.nir.graph import INPUT, OUTPUT, Graph, Node, unused
 from axonc.frontends.nir.layout import own_shape
 from axonc.frontends.nir.marks import require_no_marks
-from axonc.frontends.nir.network import network_of, with_layers
+from axonc.frontends.nir.network import build_network
 from axonc.frontends.nir.neurons import OLD_DEFAULTS, RESETS, WITHOUT_FIRING, neuron_fields
 from axonc.frontends.nir.timestep import choose_dt, given_seconds
 
@@ -42,17 +42,17 @@ def load(
     choices = frameworks.node_choices(graph, framework, reset, params or {})
 
     if framework == STANDARD:
-        graph, layers = with_layers(_as_standard_means(graph, choices))
-        dt = choose_dt(graph, dt, span)
+        graph = _as_standard_means(graph, choices)
+        network = build_network(graph, lambda checked: choose_dt(checked, dt, span), span, seed)
         _note_missing_fields(graph)
         resets = sorted({node.metadata["reset"] for node in graph.nodes.values() if _resets(node)})
         reading = [f"reset = {' or '.join(resets)}"] if resets else []
     else:
-        dt = frameworks.exporter_dt(graph, framework) if dt is None else given_seconds(dt)
-        graph, layers = with_layers(frameworks.as_framework_means(graph, framework, dt, choices))
+        seconds = frameworks.exporter_dt(graph, framework) if dt is None else given_seconds(dt)
+        network = build_network(frameworks.as_framework_means(graph, framework, seconds, choices), seconds, span, seed)
         reading = [f"from = {framework}", *([f"reset = {reset}"] if reset else [])]
     reading += [f"{key} = {value}" for key, value in sorted((params or {}).items())]
-    return replace(network_of(graph, layers, dt, span, seed), reading=(f"dt = {dt:g} s", *reading))
+    return replace(network, reading=(f"dt = {network.dt:g} s", *reading))
 
 
 def _with_input(graph: Graph) -> Graph:

@@ -1,12 +1,12 @@
 """Builds a network from a graph: a population for each node with neurons, and a projection for each chain."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from axonc.compiler.diagnostics import InputError, Span, note
-from axonc.compiler.ir.network import Network
+from axonc.compiler.ir.network import Network, WeightLayer
 from axonc.compiler.transforms.fold import Filter, Linear, Scaling, as_matrix
 from axonc.frontends.builder.models import sources
 from axonc.frontends.builder.models.neurons import NeuronType
@@ -20,6 +20,7 @@ from axonc.frontends.nir.graph import INPUT, OUTPUT, STEPPED, Graph, Node, neigh
 from axonc.frontends.nir.layout import Layer, lay_out, per_element
 from axonc.frontends.nir.neurons import KINDS, OLD_DEFAULTS, VALUE, neuron_type
 from axonc.frontends.nir.timestep import is_exact
+from axonc.frontends.nir.weight_layers import weight_layer
 
 PATH_ARROW = " -> "  # between the nodes of a projection's path, which is the text of its span
 
@@ -33,19 +34,14 @@ class _Input:
     signal: Signal
 
 
-def build_network(graph: Graph, dt: float, span: Span) -> Network:
-    return network_of(*with_layers(graph), dt, span)
+def build_network(graph: Graph, dt: float | Callable[[Graph], float], span: Span, seed: int = 0) -> Network:
+    """Records the spikes of every node that fires, and `v` of the outputs that do not.
 
-
-def with_layers(graph: Graph) -> tuple[Graph, dict[str, Layer]]:
-    """The graph as it is built, and its shapes. This finds the faults that do not depend on the time step."""
+    `dt` may be a function that chooses it. That is called once the graph is known to have no other fault.
+    """
     graph = _with_held_loops(graph)
-    return graph, lay_out(graph)
-
-
-def network_of(graph: Graph, layers: dict[str, Layer], dt: float, span: Span, seed: int = 0) -> Network:
-    """Records the spikes of every node that fires, and `v` of the outputs that do not."""
-    builder = Builder(dt * UNITS["s"], seed=seed)
+    layers = lay_out(graph)
+    builder = Builder((dt(graph) if callable(dt) else dt) * UNITS["s"], seed=seed)
     signals = arrivals(graph, layers, builder.dt)
     nodes, shown = _population_nodes(graph, layers, signals)
     inputs = {name: _inputs(node, signals) for name, node in nodes.items()}
@@ -55,7 +51,7 @@ def network_of(graph: Graph, layers: dict[str, Layer], dt: float, span: Span, se
     cells = {
         name: _population(builder, node, layers[name], inputs[name], name in senders) for name, node in nodes.items()
     }
-    _connect_chains(builder, nodes, cells, all_inputs)
+    by_path = _connect_chains(builder, nodes, cells, all_inputs)
     _connect_late_biases(builder, nodes, cells, all_inputs)
     for name, node in nodes.items():
         if node.type == INPUT:
@@ -64,7 +60,11 @@ def network_of(graph: Graph, layers: dict[str, Layer], dt: float, span: Span, se
             builder.record(cells[name], span=node.span)
         elif name in shown or name not in senders:
             builder.record(cells[name].v, span=node.span)
-    return replace(builder.build(span), dt_is_arbitrary=True)
+    network = builder.build(span)
+    projections = [
+        replace(each, folded_from=by_path.get(each.span.text if each.span else "")) for each in network.projections
+    ]
+    return replace(network, projections=tuple(projections), dt_is_arbitrary=True)
 
 
 def _inputs(node: Node, signals: Mapping[str, Signal]) -> list[_Input]:
@@ -160,8 +160,12 @@ def _framework_model(node: Node, layer: Layer, sends: bool) -> tuple[NeuronType,
 
 def _connect_chains(
     builder: Builder, nodes: Mapping[str, Node], cells: Mapping[str, Selection], inputs: list[_Input]
-) -> None:
-    """Makes a projection of each chain. It is named after the chain's nodes, unless another chain has the same."""
+) -> dict[str, WeightLayer | None]:
+    """Makes a projection of each chain. It is named after the chain's nodes, unless another chain has the same.
+
+    Returns the layer that each was folded from, by its path.
+    """
+    by_path = {}
     chains = [(each, chain) for each in inputs for chain in each.signal.chains]
     back_edges = _instant_back_edges(nodes, [(each.node, chain) for each, chain in chains])
     label_counts = Counter("+".join(chain.nodes) for _, chain in chains)
@@ -176,6 +180,8 @@ def _connect_chains(
         span = replace(nodes[target].span, text=path)
         pre, post, connector, options = _wiring(chain.linear, cells[chain.source], cells[target])
         builder.connect(pre, _at_port(post, each), connector, name, span, delay=steps * UNITS["step"], **options)
+        by_path[path] = weight_layer(chain)
+    return by_path
 
 
 def _at_port(cells: Selection, each: _Input) -> Any:

@@ -87,6 +87,10 @@ def _snntorch(module: Any) -> NeuronModule:
     if module.inhibition or module.state_quant:
         raise NotSupported("a neuron with snnTorch's `inhibition` or `state_quant`")
     resets: tuple[Reset, ...] = ("subtract", "zero", "none")
+    if _is_a(module, "Alpha"):
+        alpha, beta, threshold = map(as_floats, (module.alpha, module.beta, module.threshold))
+        neuron = conventions.snntorch_alpha(alpha, beta, threshold, reset=resets[int(module.reset_mechanism_val)])
+        return NeuronModule(neuron, "one step", membranes=lambda _: [module.mem])
     has_current = hasattr(module, "alpha")
     is_lapicque = _is_a(module, "Lapicque")
     beta = 1 - as_floats(module.time_step) / as_floats(module.R * module.C) if is_lapicque else as_floats(module.beta)
@@ -260,7 +264,7 @@ def _rockpool(module: Any) -> NeuronModule:
 
 
 _CLASSES = {
-    ("snntorch", _snntorch): "Leaky RLeaky Synaptic RSynaptic Lapicque",
+    ("snntorch", _snntorch): "Leaky RLeaky Synaptic RSynaptic Lapicque Alpha",
     ("norse", _norse): (
         "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell IAFCell IAF "
         "LSNNCell LSNN LSNNRecurrentCell LSNNRecurrent LIFRefracCell LIFRefracRecurrentCell"

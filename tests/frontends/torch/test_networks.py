@@ -233,7 +233,7 @@ def test_a_difference_names_the_layer():
 
 @pytest.mark.parametrize(
     ("middle", "words"),
-    [(nn.ReLU, "in '1' on the function relu"), (lambda: snn.Alpha(0.9, 0.8, init_hidden=True), "snntorch's Alpha")],
+    [(nn.ReLU, "in '1' on the function relu"), (lambda: snn.SLSTM(5, 5, init_hidden=True), "snntorch's SLSTM")],
 )
 def test_what_cannot_be_read_is_named(middle, words):
     with pytest.raises(axonc.InputError, match=words):

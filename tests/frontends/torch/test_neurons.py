@@ -69,6 +69,14 @@ def test_snntorch_read_by_its_membrane(make, reset, reset_delay):
     assert_reads(module, lambda module, sample: step_by_step(lambda x: module(x)[-1], sample), output=-1)
 
 
+@pytest.mark.parametrize("reset", RESETS)
+@pytest.mark.parametrize("output", [0, -1], ids=["spikes", "membrane"])
+def test_snntorch_alpha(reset, output):
+    neurons = snn.Alpha(each(0.8, 0.95), 0.6, reset_mechanism=reset, init_hidden=True, output=True)
+    module = nn.Sequential(dense(), neurons)
+    assert_reads(module, lambda module, sample: step_by_step(lambda x: module(x)[output], sample), output=output)
+
+
 def with_state(module, sample):
     state, outputs = None, []
     for step in range(STEPS):

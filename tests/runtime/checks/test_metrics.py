@@ -39,7 +39,8 @@ def test_a_kernel_counts_as_its_synapses_do_and_is_stored_once():
 
     found = axonc.metrics(network, inputs={"feed": fed})
     synapses = network.projections[0].synapses()
-    assert found.accumulates == fed.reshape(5, -1)[:, synapses.pre[synapses.weight != 0]].sum()
+    arrived = fed.reshape(5, -1)[:-1]  # the synapses take a step
+    assert found.accumulates == arrived[:, synapses.pre[synapses.weight != 0]].sum()
     assert found.connection_sparsity == pytest.approx(np.mean(kernel == 0))
     assert found.footprint_bytes < 4 * (kernel.size + 3 * 64)
 
