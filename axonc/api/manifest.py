@@ -121,7 +121,7 @@ def _file_digest(path: Path) -> str:
 
 def _summary_digest(manifest: Mapping[str, Any]) -> str:
     """It is taken of the values, so that the file may be formatted anew."""
-    values = [manifest[key] for key in (*_REQUIRED_KEYS, *LATER_KEYS) if key in manifest]
+    values = [manifest[key] for key in (*_REQUIRED_KEYS, *LATER_KEYS, "per_core") if key in manifest]
     if manifest["format_version"] > 1:  # the first format left its own number out
         values.append(manifest["format_version"])
     return hashlib.sha256(json.dumps(values, default=json_value, sort_keys=True).encode()).hexdigest()

@@ -46,7 +46,7 @@ def machine(build: Build, code: Highlighter, validation: Result | None) -> dict[
         "core_height": plan.core_height,
         "names": plan.names,
         "core_labels": plan.core_labels,
-        "contents": plan.remarks,
+        "contents": plan.contents,
         "places": plan.places,
         "holds": [list(held.items()) for held in plan.holds],
         "suppliers": suppliers,

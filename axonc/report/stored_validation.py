@@ -3,8 +3,12 @@
 from typing import Any
 
 from axonc.api.build import Build
+from axonc.api.manifest import VALIDATION
+from axonc.compiler.diagnostics import InputError
 from axonc.report.description.blocks import Result
 from axonc.report.description.fidelity import faults_of
+
+_KEYS_OF_EVERY_RELEASE = {"exact", "faithful", "steps", "trials", "populations", "excerpts"}
 
 
 def last_validation(build: Build) -> dict[str, Any] | None:
@@ -12,6 +16,8 @@ def last_validation(build: Build) -> dict[str, Any] | None:
     stored = build.last_validation
     if stored is None:
         return None
+    if not stored.keys() >= _KEYS_OF_EVERY_RELEASE:
+        raise InputError(f"{build.path / VALIDATION} holds no validation", help="validate the build again")
     if "feasible" not in stored:
         stored = _from_first_release(stored)
     of_mapping = {key: value for key, value in build.summary.items() if key != "modelled_step_seconds"}

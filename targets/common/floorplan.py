@@ -52,7 +52,7 @@ class Floorplan:
     route: Callable[[int], Array]  # the links that a core's spikes take
     core_height: float = 1.0
     core_labels: Sequence[int] = ()  # what is written on each core; by default its number
-    remarks: Sequence[str] = ()  # what each core holds, in words, where `holds` does not say it all
+    contents: Sequence[str] = ()  # what each core holds, in words, where `holds` does not say it all
     places: Sequence[str] = ()  # where each core is, if its name does not say
     link_names: Sequence[str] = ()
     link_words: tuple[str, str] = ("link", "links")

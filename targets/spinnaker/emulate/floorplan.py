@@ -20,8 +20,8 @@ _HEXAGON = np.column_stack([np.sin(_ANGLES), -np.cos(_ANGLES)])
 _CHIP_RADIUS = 0.8  # of the side of a chip's grid of cores, so that the hexagon holds the grid
 _SMALLEST_GAP = 2.2  # between chips, to leave room for the links
 _LINK_CLEARANCE = 0.1  # between a chip's edge and the end of a link
-_LABEL_HEIGHT = 0.5  # of a link's direction
-_LABEL_OFFSET = 0.6  # from the link, on the side away from the link that comes back
+_LABEL_HEIGHT = 0.58  # of a link's direction
+_LABEL_OFFSET = 0.7  # from the link, on the side away from the link that comes back
 _KEY = (
     "A hexagon is chip (x, y), and a square in it is core (x, y, p). An arrow is a link, named for the chip that it "
     "leaves and its direction: E to the right, then NE, N, W, SW and S against the clock."
@@ -85,7 +85,7 @@ def floorplan(image: Image) -> Floorplan:
         load_unit="packets if every neuron fires once",
         route=route,
         core_labels=used_p.tolist(),
-        remarks=[_remark(image, owner, second) for owner, second in zip(owners, is_second, strict=True)],
+        contents=[_contents(image, owner, second) for owner, second in zip(owners, is_second, strict=True)],
         link_names=list(map(link_name, link_x.tolist(), link_y.tolist(), heading.tolist())),
         labels=labels,
         key=_KEY,
@@ -97,7 +97,7 @@ def slice_of_each_core(image: Image) -> Array:
     return np.append(np.arange(len(image.key)), np.flatnonzero(image.is_split))
 
 
-def _remark(image: Image, core: int, is_second: bool) -> str:
+def _contents(image: Image, core: int, is_second: bool) -> str:
     held = f"{image.settings[image.population[core]]['name']}[{image.start[core]}:{image.stop[core]}]"
     if image.is_extension[core]:
         return f"the delays of {held}"
