@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "examples" / "learning"))
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.workloads import PUZZLES, WORKLOADS, colouring, sudoku
 
-EXAMPLES = {"stdp": [], "rates": [], "iris": ["--splits", "1"], "pong": []}
+EXAMPLES = {"stdp": [], "rates": [], "iris": ["--splits", "1"], "pong": [], "auditory": []}
 SEARCHES = {
     **{f"Sudoku {side} x {side}": partial(sudoku, side) for side in PUZZLES},
     **{f"Random Sudoku {side} x {side}": partial(sudoku, side, fresh=True) for side in PUZZLES},

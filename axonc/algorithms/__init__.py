@@ -9,6 +9,7 @@ Each function derives its parameters from the problem, and instantiates a module
 from axonc.algorithms.coins import Device, flip, sample
 from axonc.algorithms.constraints import colouring, satisfy, sudoku
 from axonc.algorithms.jump_diffusion import diffusion
+from axonc.algorithms.lasso_race import Race, race_lasso
 from axonc.algorithms.maxcut import Cut, maxcut_gw, maxcut_trevisan
 from axonc.algorithms.paths import Paths, shortest_paths
 from axonc.algorithms.problem import Problem, Solution
@@ -23,6 +24,7 @@ __all__ = [
     "Device",
     "Paths",
     "Problem",
+    "Race",
     "Solution",
     "Threads",
     "Triangles",
@@ -35,6 +37,7 @@ __all__ = [
     "lasso",
     "maxcut_gw",
     "maxcut_trevisan",
+    "race_lasso",
     "random_walks",
     "sample",
     "satisfy",

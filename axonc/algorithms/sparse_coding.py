@@ -85,14 +85,8 @@ def convolutional_lasso(
 
     The answer is z, [filter, row, column]. The weights are stored once for each pair of filters and offset.
     """
-    bank = array("filters", filters, (3, 4))
-    x = array("image", image, (2, 3))
+    bank, x = with_channels(filters, image)
     stride = count("stride", stride)
-    misfit = f"filters of shape {bank.shape} do not fit an image of shape {x.shape}"
-    bank = bank.reshape(len(bank), -1, *bank.shape[-2:])  # [filter, channel, row, column]
-    x = x.reshape(-1, *x.shape[-2:])  # [channel, row, column]
-    if bank.shape[1] != len(x) or bank.shape[2] > x.shape[1] or bank.shape[3] > x.shape[2]:
-        raise InputError(misfit, help="both need the same channels, before their rows and columns")
     bank, lengths = _normalised(bank, positive)
 
     # To find the overlaps, take each filter as an image, with room around it for every atom that overlaps it.
@@ -105,6 +99,18 @@ def convolutional_lasso(
     drive = _correlate(bank, x, stride, [0, 0]) - _penalty(lam) / lengths
     objective = _Objective(float(np.sum(x**2) / 2), drive, kernel, lambda z: _correlate(kernel, z, 1, reach))
     return _competition(objective, nn.conv(kernel, padding=reach), lengths, positive, largest, steps, target)
+
+
+def with_channels(filters: ArrayLike, image: ArrayLike) -> tuple[Array, Array]:
+    """Checked copies, each with an axis of channels."""
+    bank = array("filters", filters, (3, 4))
+    x = array("image", image, (2, 3))
+    misfit = f"filters of shape {bank.shape} do not fit an image of shape {x.shape}"
+    bank = bank.reshape(len(bank), -1, *bank.shape[-2:])  # [filter, channel, row, column]
+    x = x.reshape(-1, *x.shape[-2:])  # [channel, row, column]
+    if bank.shape[1] != len(x) or bank.shape[2] > x.shape[1] or bank.shape[3] > x.shape[2]:
+        raise InputError(misfit, help="both need the same channels, before their rows and columns")
+    return bank, x
 
 
 def _correlate(filters: Array, image: Array, stride: int, padding: list[int]) -> Array:

@@ -16,11 +16,11 @@ class Outcome(NamedTuple):
     met: bool = True  # whether the example met its goal, if it has one
 
 
-def run(example, panels: int = 2) -> None:
+def run(example, panels: int = 2, target: str | None = None) -> None:
     """Calls `example(target, seed, *axes)`, which draws, and returns its `Outcome`. A missed goal exits with 1."""
     script = sys.modules["__main__"]
     parser = argparse.ArgumentParser(description=script.__doc__)
-    parser.add_argument("--target", help="solve on this chip's emulator, not in floating point")
+    parser.add_argument("--target", default=target, help=f"the chip to emulate (default: {target or 'floating point'})")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", default=Path(script.__file__).with_suffix(".png").name, help="the picture to write")
     options = parser.parse_args()

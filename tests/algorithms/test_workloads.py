@@ -54,7 +54,7 @@ def test_the_variants_for_loihi(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"common"}))
+@pytest.mark.parametrize("script", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"common", "lasso_scaling"}))
 def test_each_example_draws(script, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.delitem(sys.modules, "common", raising=False)

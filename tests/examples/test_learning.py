@@ -29,6 +29,13 @@ def test_noisy_odours_are_recalled(example, target, tmp_path):
     assert example("olfaction").main([*target, "--seed", "31", "--plot", str(tmp_path / "curve.png")])
 
 
+@pytest.mark.slow
+def test_rewiring_finds_the_formants_on_an_analog_chip(example, tmp_path, capsys):
+    arguments = ["--target", "brainscales", "--chip", "7", "--seed", "32", "--plot", str(tmp_path / "fields.png")]
+    assert example("auditory").main(arguments)
+    assert float(re.search(r"accuracy (\S+)", capsys.readouterr().out)[1]) > 0.85
+
+
 def test_an_odour_is_mended_only_once_it_is_learned(example, examples):
     olfaction = example("olfaction")
     odour = np.random.default_rng(5).integers(16, size=40)
