@@ -8,7 +8,7 @@ import numpy as np
 
 from axonc import algorithms
 
-SIDES = (12, 24, 48, 96, 192)  # of the images
+SIDES = (12, 26, 58, 130, 290)  # of the images
 FILTERS = 16
 FILTER_SIDE = 4
 STRIDE = 2
@@ -50,7 +50,7 @@ def draw(axes, quantity, atoms, curves):
     else:
         verdict = "FISTA is ahead at the largest size"
     axes.set(title=verdict, xlabel="atoms", ylabel=quantity)
-    axes.legend()
+    axes.legend(loc="lower right")
     print(f"{quantity}: {verdict}")
 
 
