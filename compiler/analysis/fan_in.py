@@ -14,6 +14,7 @@ from collections import defaultdict
 import numpy as np
 
 from axonc.compiler.ir.connectors import AllToAll, Connector, FixedIn, OneToOne
+from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Projection
 from axonc.compiler.ir.types import Array
 
@@ -36,6 +37,9 @@ def most_synapses(projection: Projection) -> Array:
     targets = len(projection.post)
     if isinstance(connector, OneToOne):
         return np.array(1.0)
+    if isinstance(connector, Convolution):
+        taps = (connector.seen_from(np.arange(connector.places)) >= 0).sum(axis=1)
+        return np.tile(taps * connector.kernel_shape[1], connector.out_shape[0])
     if connector.is_uniform:
         mean = connector.expected_count / targets
         if has_fixed_fan_in(connector):

@@ -42,7 +42,7 @@ def _line_tables(cut: Cut) -> Iterator[dict[str, Array]]:
 
 def _tile_tables(tiles: Tiles) -> Iterator[dict[str, Array]]:
     """The tables of each core. Tiles with the same lists are packed once."""
-    packed = cache(_packed)
+    packed = cache(lambda lists: _packed(lists.layout()))
     for core in tiles.filled:
         yield packed(core.memory) | {"input_axons": INPUT_AXON.pack(**core.axons)} if core.memory else {}
 

@@ -8,9 +8,9 @@ Only the lists that a core stores are ever made, and tiles with the same lists a
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -48,8 +48,22 @@ class _Window(NamedTuple):
     patterns: Array  # [pattern, tap]: the place reached, from the base, or -1
 
 
+class TileLists:
+    """The lists that some tiles hold. Their layout is far larger than they are, so it is made again to emit them."""
+
+    def __init__(self, stored: Callable[[], CoreSynapses], layout: MemoryLayout, formats: int) -> None:
+        self._stored = stored
+        self._formats = formats
+        self.words = layout.words
+        self.list_axon = layout.list_axon
+        self.axons = layout.axons
+
+    def layout(self) -> MemoryLayout:
+        return MemoryLayout(self._stored(), self._formats)
+
+
 class TileCore(NamedTuple):
-    memory: MemoryLayout | None
+    memory: TileLists | None
     axons: Mapping[str, Array]  # the fields of `INPUT_AXON`
     leader: Array  # of each axon
 
@@ -107,7 +121,7 @@ class Tiler:
         self._first_other = starts(np.bincount(others.post - layer.first, minlength=len(self.neurons)))
         delays = (int(kernel.delay.max(initial=1)) for kernel in (others, *(b.kernel for b in layer.kernels)))
         self._delay = max(delays)
-        self._memories: dict[object, MemoryLayout | None] = {}
+        self._memories: dict[object, TileLists | None] = {}
         self._sizes, self._load = self._candidates()
 
     def cut(self, entries: Array, messages: Array) -> Tiles | None:
@@ -283,29 +297,38 @@ class Tiler:
 
     def _layout(
         self, channels: Array, places: int, windows: Sequence[_Window], neurons: Array, first_list: Array
-    ) -> MemoryLayout | None:
+    ) -> TileLists | None:
         """The lists of a tile, if it has any. Tiles with the same lists get the same object."""
+        has_others = (self._first_other[neurons + 1] > self._first_other[neurons]).any()
+        own_place = neurons[0] if has_others else None  # unshared synapses make a tile unlike any other
+        likeness = (channels[0], places, own_place, *(window.patterns.tobytes() for window in windows))
+        if likeness not in self._memories:
+            synapses = partial(self._synapses, channels, places, windows, neurons, first_list)
+            stored = synapses()
+            formats = self._problem.hardware.synapse_formats
+            lists = TileLists(synapses, MemoryLayout(stored, formats), formats) if len(stored.key) else None
+            self._memories[likeness] = lists
+        return self._memories[likeness]
+
+    def _synapses(
+        self, channels: Array, places: int, windows: Sequence[_Window], neurons: Array, first_list: Array
+    ) -> CoreSynapses:
+        """All that a tile stores."""
         senders = self._problem.senders
         first = self._first_other[neurons]
         stop = self._first_other[neurons + 1]
         others = self._others.take(ranges(first, stop))
-        own_place = neurons[0] if len(others.pre) else None  # unshared synapses make a tile unlike any other
-        likeness = (channels[0], places, own_place, *(window.patterns.tobytes() for window in windows))
-        if likeness not in self._memories:
-            key = senders.of(others.pre)
-            local = others._replace(pre=first_list[-1] + key, post=np.repeat(np.arange(len(neurons)), stop - first))
-            parts = [self._stored(local, senders.atom[key], senders.atoms[key])]
-            for shared, window, start in zip(self._layer.kernels, windows, first_list, strict=False):
-                parts.append(self._shared(shared, window.patterns, channels, places, start))
-            stored = CoreSynapses(*map(np.concatenate, zip(*parts, strict=True)))
-            formats = self._problem.hardware.synapse_formats
-            self._memories[likeness] = MemoryLayout(stored.ordered(), formats) if len(stored.key) else None
-        return self._memories[likeness]
+        key = senders.of(others.pre)
+        local = others._replace(pre=first_list[-1] + key, post=np.repeat(np.arange(len(neurons)), stop - first))
+        parts = [self._stored(local, senders.atom[key], senders.atoms[key])]
+        for shared, window, start in zip(self._layer.kernels, windows, first_list, strict=False):
+            parts.append(self._shared(shared, window.patterns, channels, places, start))
+        return CoreSynapses(*map(np.concatenate, zip(*parts, strict=True))).ordered()
 
     def _shared(self, shared: SharedKernel, patterns: Array, channels: Array, places: int, first: int) -> CoreSynapses:
         """The kernel's weights onto these channels, once for each pattern that uses their tap."""
         taps = patterns.shape[1]
-        low, high = np.searchsorted(shared.kernel.post, [channels[0], channels[-1] + 1])
+        low, high = shared.kernel.post.searchsorted(np.array([channels[0], channels[-1] + 1], shared.kernel.post.dtype))
         kernel = shared.kernel.take(slice(low, high))
         channel, tap = np.divmod(kernel.pre, taps)
         used_tap, user = np.nonzero(patterns.T >= 0)
