@@ -16,10 +16,11 @@ from axonc.frontends.builder.values.terms import Term
 from axonc.frontends.builder.wiring import connectors
 from axonc.frontends.builder.wiring.selections import Member, Selection
 from axonc.frontends.pynn.cells import GAP_RECEPTOR
+from axonc.frontends.pynn.neuromodulation import Dopamine
 from axonc.frontends.pynn.populations import Part, parts_of
 from axonc.frontends.pynn.randomness import Draw
 from axonc.frontends.pynn.simulator import state
-from axonc.frontends.pynn.synapses import Site
+from axonc.frontends.pynn.synapses import Site, STDPMechanism
 from axonc.frontends.pynn.values import unit_of
 
 ms = unit_of("ms")
@@ -70,11 +71,14 @@ def choose_variants(projection: Any) -> None:
             population.cell = population.cell.with_own_ports(population.values)
 
 
-def connect(builder: Builder, selections: Selections, projection: Any, for_chip: bool) -> None:
+def connect(
+    builder: Builder, selections: Selections, projection: Any, for_chip: bool, dopamine: Mapping[str, Dopamine]
+) -> None:
     if projection.rule is not None:
         _connect_rule(builder, selections, projection)
         return
-    blocks = [_connect_listed(builder, selections, projection, for_chip, *cut) for cut in _cuts(projection, for_chip)]
+    cuts = _cuts(projection, for_chip)
+    blocks = [_connect_listed(builder, selections, projection, for_chip, dopamine, *cut) for cut in cuts]
     if projection.synapse_type.learns:
         projection.blocks = blocks
 
@@ -116,7 +120,7 @@ def _signed(weight: Any, projection: Any, cell: Any) -> Any:
 
 def _cuts(projection: Any, for_chip: bool) -> Iterator[tuple[str, Part, Part, Array | slice]]:
     """The name, the two ends and the synapses of each block."""
-    listing = projection.listing
+    listing = projection.wiring
     if not len(listing):
         return
     ends = list(product(parts_of(projection.pre), parts_of(projection.post)))
@@ -129,13 +133,9 @@ def _cuts(projection: Any, for_chip: bool) -> Iterator[tuple[str, Part, Part, Ar
         yield projection.name, *ends[0], slice(None)
         return
     for number, ((pre, post), octave) in enumerate(cuts):
-        chosen = np.flatnonzero(_within(listing.pre, pre) & _within(listing.post, post) & (octaves == octave))
+        chosen = np.flatnonzero(pre.holds(listing.pre) & post.holds(listing.post) & (octaves == octave))
         if len(chosen):
             yield f"{projection.name}/{number}", pre, post, chosen
-
-
-def _within(places: Array, part: Part) -> Array:
-    return (places >= part.offset) & (places < part.offset + len(part.neurons))
 
 
 def _connect_listed(
@@ -143,12 +143,13 @@ def _connect_listed(
     selections: Selections,
     projection: Any,
     for_chip: bool,
+    dopamine: Mapping[str, Dopamine],
     name: str,
     pre: Part,
     post: Part,
     chosen: Array | slice,
 ) -> Block:
-    listing = projection.listing
+    listing = projection.wiring
     sources = listing.pre[chosen] - pre.offset
     targets = listing.post[chosen] - post.offset
     values = {key: value[chosen] if value.ndim else value for key, value in listing.values.items()}
@@ -165,7 +166,8 @@ def _connect_listed(
     sign = _sign(projection, cell)
     taus = None if synapse.is_static else cell.synaptic_tau(projection.receptor_type, post.population.values)
     tau = None if taus is None else taus[post.neurons[targets]]
-    site = Site(values, sign * cell.weight_unit, sign, tau, for_chip)
+    modulation = dopamine.get(post.population.name) if isinstance(synapse, STDPMechanism) else None
+    site = Site(values, sign * cell.weight_unit, sign, tau, for_chip, modulation.rule if modulation else None)
     builder.connect(
         source,
         target,
@@ -176,6 +178,7 @@ def _connect_listed(
         delay=values["delay"] * ms,
         port=cell.receptors[projection.receptor_type].port,
         rule=synapse.rule(site),
+        reward=modulation.neurons[post.neurons] if modulation else None,
         dendritic=synapse.dendritic_share(values, for_chip) or None,
     )
     return Block(name, chosen, site.unit)

@@ -15,6 +15,7 @@ from axonc.frontends.builder.models.sources import poisson
 from axonc.frontends.language import LIBRARY
 from axonc.frontends.pynn import cells, synapses
 from axonc.frontends.pynn.cells import LIBRARY_NAMES, Cell, Receptor, Values, Variable, refused
+from axonc.frontends.pynn.neuromodulation import Neuromodulation  # noqa: F401
 from axonc.frontends.pynn.simulator import state
 from axonc.frontends.pynn.sources import in_time
 from axonc.frontends.pynn.synapses import Site, WeightDependence

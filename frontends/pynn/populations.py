@@ -27,6 +27,10 @@ class Part(NamedTuple):
     neurons: Array  # their numbers in the population
     offset: int  # the place of the first of them in the whole
 
+    def holds(self, places: Array) -> Array:
+        """Whether each of these places in the whole is one of its cells."""
+        return (places >= self.offset) & (places < self.offset + len(self.neurons))
+
 
 def parts_of(cells: Any) -> list[Part]:
     """`cells` may also be a list of single cells."""

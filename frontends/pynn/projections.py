@@ -113,6 +113,11 @@ class Projection(common.Projection):
         return self._listing
 
     @property
+    def wiring(self) -> Listing:
+        """The synapses that the network gets."""
+        return self.listing
+
+    @property
     def values(self) -> dict[str, Any]:
         return self.listing.values if self.rule is None else self.rule.values
 

@@ -5,14 +5,25 @@ from typing import Any, NoReturn
 from pyNN.space import Cuboid, Grid2D, Grid3D, Line, RandomStructure, Sphere
 
 from axonc.compiler.diagnostics import InputError
-from axonc.frontends.pynn import backend, cells, control, populations, projections, synapses
+from axonc.frontends.pynn import (
+    backend,
+    cells,
+    control,
+    neuromodulation,
+    populations,
+    projections,
+    structural,
+    synapses,
+)
 from axonc.frontends.pynn.extra_models import (
     Izhikevich,
     RecordsCurrents,
     SpikeNearestPairRule,
     lacking,
 )
+from axonc.frontends.pynn.neuromodulation import Neuromodulation
 from axonc.frontends.pynn.simulator import script_line, state
+from axonc.frontends.pynn.structural import StructuralMechanismStatic, StructuralMechanismSTDP
 
 _DEFAULT_TIMESTEP = 1.0  # ms; what sPyNNaker takes for a timestep of None
 # Arguments that say where and how sPyNNaker runs a population. They change no result.
@@ -83,11 +94,46 @@ class Population(populations.Population):
 
 
 class Projection(projections.Projection):
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        """Some types of synapse need a kind of their own."""
+        synapse_type = options.get("synapse_type", arguments[3] if len(arguments) > 3 else None)
+        if isinstance(synapse_type, Neuromodulation):
+            return super().__new__(_DopamineProjection)
+        if isinstance(synapse_type, StructuralMechanismStatic | StructuralMechanismSTDP):
+            return super().__new__(_RewiringProjection)
+        return super().__new__(cls)
+
     def __init__(self, *arguments: Any, download_synapses: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
 
     def _guess_receptor_type(self) -> None:
         self.receptor_type = "excitatory"
+
+
+class _DopamineProjection(Projection):
+    def __init__(
+        self,
+        presynaptic_population: Any,
+        postsynaptic_population: Any,
+        connector: Any,
+        synapse_type: Any = None,
+        source: str | None = None,
+        receptor_type: str = "reward",
+        *others: Any,
+        **options: Any,
+    ) -> None:
+        ends = (presynaptic_population, postsynaptic_population)
+        super().__init__(*ends, connector, synapse_type, source, None, *others, **options)
+        self.receptor_type = receptor_type  # which PyNN would look for among the cell's
+
+
+class _RewiringProjection(structural.RewiringProjection, Projection):
+    pass
+
+
+DistanceDependentFormation = structural.DistanceDependentFormation
+RandomByWeightElimination = structural.RandomByWeightElimination
+RandomSelection = structural.RandomSelection
 
 
 class _ExternalDevices:

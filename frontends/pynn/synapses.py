@@ -1,6 +1,6 @@
 """PyNN's synapse types, as learning rules of the standard library."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class Site(NamedTuple):
     sign: int  # of that unit
     synaptic_tau: Array | None  # of the receptor, in ms
     for_chip: bool
+    modulated: "Callable[[Site, STDPMechanism], Any] | None" = None  # gives the rule, if the target gets dopamine
 
     def shared(self, name: str) -> float:
         found = np.unique(self.values[name])
@@ -103,6 +104,8 @@ class STDPMechanism(Synapse, synapses.STDPMechanism):
     def rule(self, site: Site) -> Any:
         if self.voltage_dependence:
             raise InputError("PyNN defines no voltage dependence of STDP", help="leave it out")
+        if site.modulated:
+            return site.modulated(site, self)
         return self.timing_dependence.rule(site, self.weight_dependence)
 
     def dendritic_share(self, values: Mapping[str, Array], for_chip: bool) -> float:

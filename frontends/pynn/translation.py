@@ -11,7 +11,8 @@ from axonc.compiler.diagnostics import InputError, Span, warn
 from axonc.compiler.ir.network import SPIKES, Network
 from axonc.frontends.builder.network import Builder
 from axonc.frontends.builder.wiring.selections import Member, Selection
-from axonc.frontends.pynn import blocks
+from axonc.frontends.pynn import blocks, neuromodulation
+from axonc.frontends.pynn.neuromodulation import Dopamine, Neuromodulation
 from axonc.frontends.pynn.resets import resetting_within_step
 from axonc.frontends.pynn.simulator import state
 from axonc.frontends.pynn.values import as_time, unit_of
@@ -23,16 +24,22 @@ def translate(steps: int | None, for_chip: bool) -> Network:
         _warn_about_stdp()
     for_chip = for_chip or not state.settings.follows_nest
     builder = Builder(dt=state.dt * unit_of("ms"), seed=state.settings.seed)
-    for projection in state.projections:
+    of_dopamine = [p for p in state.projections if isinstance(p.synapse_type, Neuromodulation)]
+    others = [p for p in state.projections if not isinstance(p.synapse_type, Neuromodulation)]
+    for projection in others:
         blocks.choose_variants(projection)
 
     selections = {}
     for population in state.populations:
         with _at(population.span):
             selections[population.name] = _add_population(builder, population)
-    for projection in state.projections:
+    dopamine: dict[str, Dopamine] = {}
+    for projection in of_dopamine:
         with _at(projection.span):
-            blocks.connect(builder, selections, projection, for_chip)
+            neuromodulation.connect(builder, selections, projection, dopamine)
+    for projection in others:
+        with _at(projection.span):
+            blocks.connect(builder, selections, projection, for_chip, dopamine)
     for source in state.current_sources:
         for injection, spec in source.specs():
             cells = selections[injection.population.name][injection.neurons]

@@ -28,6 +28,10 @@ RULES = (
     "multiplicative_stdp()",
     'nearest_stdp(potentiates = "first")',
     "triplet_stdp(a_plus = 0.005 * {weight})",
+    "rewarded_stdp(rate = 20 / s, tau_reward = {tau} ms), reward = praise[0]",
+    "rewarded_stdp(rate = 50 / s, tag_min = 0 * {weight}, tau_tag = {tau} ms), reward = praise[1]",
+    "rewiring(period = {tau} steps, p_form = 0.3, p_strong = 0.1)",
+    "rewiring(period = {tau} steps, source = -1, p_form = 0.4, rows = 3, columns = 5, sigma = 2)",
 )
 CURRENTS = (
     "constant_current(uniform(-200 pA, 600 pA), start = 5 steps, stop = 40 steps)",
@@ -53,6 +57,7 @@ def random_case(seed):
         return case.text, options, {"inputs": case.inputs, "trials": case.trials}
     rng = np.random.default_rng([seed, 1])
     lines = [random_network(seed, tuple(WEIGHTS), steps=STEPS)]
+    lines.append("population praise[2] = poisson(rate = 200 Hz)")
     for head, name, call, model in re.findall(r"(population (cells\d)\[\d+\] = )((\w+).*)", lines[0]):
         if model in OTHERS and rng.random() < 0.35:
             lines[0] = lines[0].replace(head + call, head + rng.choice(OTHERS[model]))

@@ -13,6 +13,7 @@ conductances and plain numbers. A weight is always a float here; an integer port
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -382,7 +383,7 @@ class RuleType:
 
     def __init__(self, describe: Callable[[RuleDefinition], None], name: str = "", span: Span | None = None) -> None:
         self.name = name or describe.__name__
-        self._describe = describe
+        self.describe = describe
         self._span = span
         self._traced: dict[_Variant, tuple[RuleDefinition, Rule]] = {}
 
@@ -406,7 +407,7 @@ class RuleType:
         variant = _Variant(port.type, port.unit, options)
         if variant not in self._traced:
             definition = RuleDefinition(self.name, arguments, self._span, port)
-            self._describe(definition)
+            self.describe(definition)
             self._traced[variant] = (definition, definition.finish())
         return self._traced[variant]
 
@@ -423,3 +424,16 @@ class RuleSpec:
 
     def __repr__(self) -> str:
         return f"the rule {self.type.name}(...)"
+
+    def beside(self, other: "RuleSpec") -> "RuleSpec":
+        """One rule with the statements and the arguments of both. They must share no name."""
+        return RuleSpec(_both(self.type, other.type), {**self.arguments, **other.arguments})
+
+
+@cache
+def _both(first: RuleType, second: RuleType) -> RuleType:
+    def describe(definition: RuleDefinition) -> None:
+        first.describe(definition)
+        second.describe(definition)
+
+    return RuleType(describe, f"{first.name}_and_{second.name}")

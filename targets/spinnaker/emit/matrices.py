@@ -136,12 +136,13 @@ def _write_rows(image: Array, kind: RowKind, address: Array, counts: Array, word
         return
     plastic_words = format.plastic_words(np.maximum(counts, kind.padding))
     image[address] = plastic_words
-    image[address + (format.header_words if format.has_trace else plastic_words)] = kind.state
-    first_control: Array = address + plastic_words + ROW_HEADER
+    image[address + np.where(format.has_trace, format.header_words, plastic_words)] = kind.state
+    first_control = address + plastic_words + ROW_HEADER
     image[first_control - 1] = counts
     if format == DOPAMINE_ROWS:
         image[ranges(first_control, first_control + counts)] = word
         return
     halves = image.view("<u2")
     halves[format.weight_halves(address, counts)] = word >> _CONTROL_BITS
-    halves[ranges(2 * first_control, 2 * first_control + counts)] = word & ((1 << _CONTROL_BITS) - 1)
+    first_half = 2 * first_control
+    halves[ranges(first_half, first_half + counts)] = word & ((1 << _CONTROL_BITS) - 1)

@@ -144,7 +144,7 @@ class _PlasticRows:
         plastic_words = image[start].astype(np.int64)
         if (plastic_words + ROW_HEADER > room).any() or not formats:
             raise BuildFault("a plastic row has no rule, or is longer than its address word allows")
-        first_control: Array = start + plastic_words + ROW_HEADER
+        first_control = start + plastic_words + ROW_HEADER
         self.counts: Array = image[first_control - 1].astype(np.int64)
         is_dopamine = plastic_words == DOPAMINE_ROWS.header_words
         stop = first_control + np.where(is_dopamine, self.counts, (self.counts + 1) // 2)
@@ -156,7 +156,7 @@ class _PlasticRows:
         if (is_dopamine & (flags["is_dopamine"] == 0)).any():
             raise BuildFault("a plastic row is empty")
         self.rule = np.where(flags["is_reward"], REWARD, PUNISHMENT)
-        state = start + (PLASTIC_HEADER if formats[0].has_trace else plastic_words)
+        state = start + np.where(formats[0].has_trace, PLASTIC_HEADER, plastic_words)
         self.rule[~is_dopamine] = _rules(image[start + 1][~is_dopamine], image[state][~is_dopamine], has_run)
 
         self.words = np.zeros(self.counts.sum(), WORD)
@@ -170,9 +170,9 @@ class _PlasticRows:
             if (format.plastic_words(counts) > plastic_words[is_own]).any():
                 raise BuildFault("the counts of a plastic row disagree")
             weights = format.weight_halves(start[is_own], counts)
-            first_half: Array = 2 * first_control[is_own]
+            first_half = 2 * first_control[is_own]
             controls = ranges(first_half, first_half + counts)
-            synapses: Array = np.repeat(is_own, self.counts)
+            synapses = np.repeat(is_own, self.counts)
             self.words[synapses] = halves[weights].astype(WORD) << layouts.WEIGHT_BITS | halves[controls]
             if format == TAGGED_ROWS:
                 self.tags[synapses] = halves[weights + 1]

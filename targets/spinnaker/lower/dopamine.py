@@ -17,7 +17,7 @@ from axonc.compiler.ir.connectors import Pairs
 from axonc.compiler.ir.drawing import extremes
 from axonc.compiler.ir.expr import const, rint, substitute
 from axonc.compiler.ir.model import DEFAULT_PORT, Model
-from axonc.compiler.ir.network import Network, Neurons, Population, Projection
+from axonc.compiler.ir.network import Network, Neurons, Population, Probe, Projection
 from axonc.compiler.ir.types import F64, I32
 from axonc.compiler.lowered import Change
 from axonc.targets.spinnaker.format.modulated_stdp import modulator, modulator_weight
@@ -34,6 +34,7 @@ class Dopamine(NamedTuple):
     projections: list[Projection]  # onto the modulator
     scale: float  # the units of a trace in a reward of 1
     changes: list[Change]
+    probes: Sequence[Probe] = ()  # of the modulator's spikes
 
 
 def take_dopamine(network: Network, rules: Mapping[str, TimingRule]) -> tuple[Network, dict[str, Dopamine]]:
@@ -49,7 +50,8 @@ def take_dopamine(network: Network, rules: Mapping[str, TimingRule]) -> tuple[Ne
         _refuse(rule, "neurons that send values reward two populations", "give each population its own")
     populations = tuple(population for population in network.populations if population.name not in modulators)
     projections = tuple(p for p in network.projections if p.post.population not in modulators)
-    return replace(network, populations=populations, projections=projections), found
+    probes = tuple(probe for probe in network.probes if probe.neurons.population not in modulators)
+    return replace(network, populations=populations, projections=projections, probes=probes), found
 
 
 def why_order_would_matter(rules: Sequence[TimingRule], dopamine: Mapping[str, Dopamine]) -> str | None:
@@ -143,4 +145,5 @@ def _from_modulator(
     message = f"takes no core: its synapses become rows of dopamine, with weights in steps of {1 / scale:.2g}"
     changes = [Change(name, message, 0.5 / strongest, written.span)]
     changes += [Change(p.name, "its dopamine comes a step early", 0.0, p.span) for p in incoming]
-    return Dopamine(modulator(name, written.shape), projections, scale, changes)
+    probes = [probe for probe in network.probes if probe.neurons.population == name]
+    return Dopamine(modulator(name, written.shape), projections, scale, changes, probes)

@@ -175,7 +175,9 @@ class _Lowerer:
         self._report_notes()
         for name in self.rules:
             self._lower_plastic(name)
+        probes = list(self.network.probes)
         for dopamine in self.dopamine.values():
+            probes += dopamine.probes
             self.populations[dopamine.modulator.name] = dopamine.modulator
             self.projections |= {projection.name: projection for projection in dopamine.projections}
             self.changes += dopamine.changes
@@ -185,7 +187,7 @@ class _Lowerer:
             self.network,
             populations=tuple(self.populations.values()),
             projections=tuple(self.projections.values()),
-            probes=lower_probes(self.network.probes, self.views),
+            probes=lower_probes(probes, self.views),
         )
         for projection in network.projections:
             self._refuse_long_delay(projection)

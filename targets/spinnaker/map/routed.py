@@ -37,7 +37,8 @@ def without_modulators(network: Network) -> Network:
         return replace(projection, post=post, delay=ONE_STEP, plasticity=_DOPAMINE)
 
     populations = tuple(population for population in network.populations if population.name not in rewarded)
-    return replace(network, populations=populations, projections=tuple(map(routed, network.projections)))
+    probes = tuple(probe for probe in network.probes if probe.neurons.population not in rewarded)
+    return replace(network, populations=populations, projections=tuple(map(routed, network.projections)), probes=probes)
 
 
 def with_any_sources(network: Network) -> Network:
