@@ -1,14 +1,13 @@
 """Times every feature, through Python and through the command line, on a small network and on 10 and 100 times that.
 
-    python benchmarks/all.py [--seed N] [--targets ...] [--peers FOLDER --brian2 PYTHON --nest PYTHON ...]
+    python benchmarks/all.py [--seed N] [--targets ...]
 
 The networks are drawn from the seed. Whatever grows faster than its job is flagged, and makes the exit status 1.
-For each peer whose interpreter is given, the side-by-side scripts then run too. Linux only.
+Linux only.
 """
 
 import argparse
 import random
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,6 @@ from measure import AXONC, HERE, heading, measure, row
 SCALES = (1, 10, 100)
 _SLACK = 2  # for sorting, and for data that leaves the processor's caches
 _LEAST_SECONDS, _LEAST_MEGABYTES = 0.1, 10  # less than this is noise, or a library that loads on first use
-PEERS = ("brian2", "nest", "nengo-loihi", "lava", "sanafe", "spynnaker", "torch")
 
 Figures = Sequence[tuple[float, float | None]]  # CPU seconds and megabytes, at each scale
 
@@ -70,42 +68,14 @@ def features(seed: int, families: Sequence[str], targets: Sequence[str]) -> list
     return faults
 
 
-def side_by_side(peers: Path, pythons: dict[str, str], data: Path | None) -> Iterator[list[object]]:
-    def given(*names: str) -> list[str]:
-        return [word for name in names if name in pythons for word in (f"--{name}", pythons[name])]
-
-    if engines := given("brian2", "nest"):
-        yield ["engines.py", "--peers", peers, *engines]
-    if "brian2" in pythons:
-        yield ["plasticity.py", "--brian2-python", pythons["brian2"]]
-    if emulators := given("nengo-loihi", "lava", "sanafe"):
-        yield ["loihi.py", "--peers", peers, *emulators]
-    for script in ("spinnaker_mapping.py", "spinnaker_compile.py") if "spynnaker" in pythons else ():
-        yield [script, "--peers", peers, "--peer-python", pythons["spynnaker"]]
-    if "torch" in pythons:
-        yield ["cnn_shapes.py", "--peer-python", pythons["torch"]]
-    if "torch" in pythons and data:
-        yield ["cnn.py", "--data", data, "--peer-python", pythons["torch"]]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--families", nargs="*", choices=unseen.TARGETS, default=list(unseen.TARGETS))
     parser.add_argument("--targets", nargs="*", choices=unseen.ALL_TARGETS, default=unseen.ALL_TARGETS)
-    parser.add_argument("--peers", type=Path, help="the folder of the peer scripts")
-    parser.add_argument("--data", type=Path, help="with --torch: the folder that benchmarks/cnn.py reads")
-    for name in PEERS:
-        parser.add_argument(f"--{name}", dest=name, metavar="PYTHON", help=f"an interpreter that has {name}")
     args = parser.parse_args()
-    pythons = {name: python for name in PEERS if (python := getattr(args, name))}
-    if pythons.keys() - {"torch"} and not args.peers:
-        parser.error("the peers need --peers")
 
     faults = features(args.seed, args.families, args.targets)
-    for script, *arguments in side_by_side(args.peers, pythons, args.data):
-        print(f"\n## {script}", flush=True)
-        subprocess.run([sys.executable, HERE / script, *map(str, arguments)], check=True)
     if faults:
         sys.exit("These grow faster than their job:\n  " + "\n  ".join(faults))
 

@@ -1,46 +1,37 @@
 """The native engine beside Brian2's standalone mode and NEST: one second of each standard network, in float64.
 
-python benchmarks/engines.py --peers FOLDER --brian2 ENVIRONMENT/bin/python --nest ENVIRONMENT/bin/python
+python benchmarks/engines.py --brian2 PYTHON --nest PYTHON
 
-The time loop is the best of several runs, or one run of a slow command. The whole command is timed from outside,
-each time with an empty cache of compiled C, as for a model not seen before. Its memory is the peak of its largest
-process.
+The tools take turns. A time is the median of the runs, in seconds, with the least and the most. The whole command is
+timed from outside, each time with an empty cache of compiled C, as for a model not seen before. Its memory is the peak
+of its largest process. Each ratio is against the faster peer.
+
+Run it on an idle machine: Brian2 times a loop on one thread by the processor's clock, and the others by the wall's.
 """
 
 import argparse
 import tempfile
-from pathlib import Path
-from typing import NamedTuple
+from functools import partial
 
-from measure import AXONC, EXAMPLES, heading, measure, row
+from measure import AXONC, EXAMPLES, PEERS, Measured, Spread, heading, in_turns, measure, row
 
 MODELS = ("cuba", "coba", "brunel", "microcircuit")
 BRIAN2_ONLY = ("cobahh",)  # NEST's script has no such model
 
 
-class Timing(NamedTuple):
-    loop: float
-    whole: float
-    megabytes: float
-
-
-def timed(command, loop_key):
+def run_ours(model: str, threads: int) -> Measured:
     with tempfile.TemporaryDirectory() as cache:
-        done = measure(*command, environment={"AXONC_CACHE": cache})
-    return Timing(done.result[loop_key], done.seconds, done.megabytes)
+        path = next(EXAMPLES.rglob(f"{model}.nn"))
+        return measure(AXONC, "run", path, "--json", "--threads", threads, environment={"AXONC_CACHE": cache})
 
 
-def best(command, loop_key, repeats, patience=20.0):
-    """Repeats only what is quick."""
-    timings = [timed(command, loop_key)]
-    while len(timings) < repeats and timings[0].whole < patience / repeats:
-        timings.append(timed(command, loop_key))
-    return Timing(*map(min, zip(*timings, strict=True)))
+def with_ratio(times: list[Spread]) -> list[object]:
+    ours, *theirs = times
+    return [*times, min(theirs).over(ours)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of the peer scripts")
     parser.add_argument("--brian2", help="an interpreter with Brian2")
     parser.add_argument("--nest", help="an interpreter with NEST")
     parser.add_argument("--models", nargs="+", choices=MODELS + BRIAN2_ONLY, default=MODELS)
@@ -53,27 +44,24 @@ def main():
     if not peers:
         parser.error("name at least one peer's interpreter")
 
-    heading("Network", "Threads", "Loop: axonc", *peers, "Ratio", "Whole command: axonc", "Faster peer", "Ratio")
+    heading("Network", "Threads", "Loop: axonc", *peers, "Ratio", "Spikes")
+    whole_rows = []
     for model in args.models:
-        path = next(EXAMPLES.rglob(f"{model}.nn"))
         for threads in args.threads:
-            option = ["--threads", threads]
-            ours = best([AXONC, "run", path, "--json", *option], "run_seconds", args.repeats)
-            theirs = {
-                name: best([python, args.peers / f"{name}_run.py", model, *option], "run_s", args.repeats)
-                for name, python in peers.items()
-            }
-            name, quickest = min(theirs.items(), key=lambda item: item[1].whole)
-            cells = [
-                model,
-                threads,
-                *(f"{timing.loop:.3g} s" for timing in (ours, *theirs.values())),
-                f"{min(timing.loop for timing in theirs.values()) / ours.loop:.1f}x",
-                f"{ours.whole:.2f} s, {ours.megabytes:.0f} MB",
-                f"{name}: {quickest.whole:.2f} s, {quickest.megabytes:.0f} MB",
-                f"{quickest.whole / ours.whole:.1f}x",
-            ]
-            row(*cells)
+            sides = {"axonc": partial(run_ours, model, threads)}
+            for name, python in peers.items():
+                sides[name] = partial(measure, python, PEERS / f"run_{name}.py", model, threads)
+            runs = list(in_turns(sides, args.repeats).values())
+
+            loops = [Spread.of(run.result["run_seconds"] for run in side) for side in runs]
+            ours, *theirs = (side[0].result["spikes"] for side in runs)
+            row(model, threads, *with_ratio(loops), " / ".join(f"{count:,}" for count in (sum(ours.values()), *theirs)))
+            wholes = [Spread.of(run.seconds for run in side) for side in runs]
+            megabytes = " / ".join(f"{side[0].megabytes:,.0f}" for side in runs)
+            whole_rows.append([model, threads, *with_ratio(wholes), megabytes])
+    heading("Network", "Threads", "Whole command: axonc", *peers, "Ratio", "MB")
+    for cells in whole_rows:
+        row(*cells)
 
 
 if __name__ == "__main__":

@@ -3,21 +3,25 @@
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 HERE = Path(__file__).resolve().parent
+PEERS = HERE / "peers"  # the scripts that other tools run
 EXAMPLES = HERE.parent / "examples"
 AXONC = Path(sys.executable).with_name("axonc")
 # The command line, which then reports its own peak memory. That of `mpiexec` would be the largest rank's alone.
 _REPORTING = """import atexit, os, pathlib, axonc.cli
 atexit.register(lambda: os.write(2, pathlib.Path("/proc/self/status").read_bytes()))
 axonc.cli.main()"""
+
+Result = TypeVar("Result")
 
 
 class Measured(NamedTuple):
@@ -51,6 +55,34 @@ def measure(
     if process.returncode not in allowed or (process.returncode and not output.strip()):
         sys.exit(f"failed: {' '.join(line)}\n{done.output}{done.errors}")
     return done
+
+
+class Spread(NamedTuple):
+    """Of one figure, over several runs."""
+
+    median: float
+    least: float
+    most: float
+
+    @staticmethod
+    def of(values: Iterable[float]) -> "Spread":
+        values = list(values)
+        return Spread(statistics.median(values), min(values), max(values))
+
+    def __str__(self) -> str:
+        return f"{self.median:.3g} ({self.least:.3g} to {self.most:.3g})"
+
+    def over(self, other: "Spread") -> str:
+        return f"{self.median / other.median:.1f}x"
+
+
+def in_turns(sides: Mapping[str, Callable[[], Result]], repeats: int) -> dict[str, list[Result]]:
+    """Runs every side equally often. They take turns, so that a slow spell of the machine falls on all alike."""
+    results: dict[str, list[Result]] = {name: [] for name in sides}
+    for _ in range(repeats):
+        for name, run in sides.items():
+            results[name].append(run())
+    return results
 
 
 def on_ranks(ranks: int, *arguments: object) -> tuple[Measured, list[float]]:

@@ -1,28 +1,25 @@
-"""Compiles networks with all their synaptic rows, in axonc and in sPyNNaker's `rule` mode, and prints the docs' table.
+"""Compiles networks with all their synaptic rows, in axonc and in sPyNNaker, and prints the docs' table.
 
-    python benchmarks/spinnaker_compile.py --peers FOLDER --peer-python PYTHON [--full]
+    python benchmarks/spinnaker_compile.py --peer-python PYTHON [--full]
 
-Both tools get 256 neurons a core, and each runs in a new process. The peer's time is the CPU time of its `run()`
-alone. Ours is the wall time from reading the model to the last file.
+The times are taken as in `spinnaker_mapping.py`.
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from measure import AXONC, EXAMPLES, measure
-from spinnaker_mapping import compile_ours, printed_json
+from measure import AXONC, EXAMPLES, heading, measure, row
+from spinnaker_mapping import TIMES, Pair
 
-CASES = {"cuba": "cuba", "microcircuit": "microcircuit --scale 0.1", "grid": "grid"}  # an example, and the peer's
+CASES = ("cuba", "microcircuit", "grid")
 
 
-def side_by_side(peer: list[Path], folder: Path) -> None:
-    print("| Network | Synapses | Seconds | sPyNNaker | Ratio |\n|---|---|---|---|---|")
-    for name, arguments in CASES.items():
-        ours = compile_ours(EXAMPLES / f"{name}.nn", folder)
-        theirs = printed_json(*peer, *arguments.split(), "--synapses", "rule")["map"]["cpu_s"]
-        seconds = ours["seconds"]
-        print(f"| {name} | {ours['synapses']:,} | {seconds:.2f} | {theirs:.1f} | {theirs / seconds:.1f}x |", flush=True)
+def side_by_side(peer_python: Path, folder: Path, repeats: int) -> None:
+    heading("Network", "Synapses", "Compiling, s", *TIMES[1:])
+    for name in CASES:
+        pair = Pair(name, peer_python, folder)
+        row(name, f"{pair.ours().result['synapses']:,}", *pair.times(repeats))
 
 
 def full_microcircuit(folder: Path) -> None:
@@ -40,14 +37,14 @@ def full_microcircuit(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of spynnaker_map.py")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer-python", type=Path, required=True, help="an interpreter that has sPyNNaker")
     parser.add_argument("--full", action="store_true", help="first compile the full microcircuit (6 GB of disk)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if options.full:
             full_microcircuit(Path(folder))
-        side_by_side([options.peer_python, options.peers / "spynnaker_map.py"], Path(folder))
+        side_by_side(options.peer_python, Path(folder), options.repeats)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,21 @@
 """Maps networks onto SpiNNaker with axonc and with sPyNNaker on a virtual board, and prints the tables of the docs.
 
-    python benchmarks/spinnaker_mapping.py --peers FOLDER --peer-python PYTHON [--tables FOLDER] [--only NAME ...]
+    python benchmarks/spinnaker_mapping.py --peer-python PYTHON [--tables FOLDER] [--only NAME ...]
 
-Both tools get the same graph at 256 neurons a core, make no synaptic rows, and run in a new process. The peer's time is
-the CPU time of its `run()`, without its imports or the building of the network, which has a column of its own. Ours is
-the wall time from reading the model to the last file, with the imports on the way.
+Both tools get the same graph at 256 neurons a core, make no synaptic rows, and take turns in new processes. *Mapping*
+is the wall time from describing the network to the last result. *Whole command* has Python's start and the imports too.
 """
 
 import argparse
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import AXONC, EXAMPLES, HERE, measure
+from measure import AXONC, EXAMPLES, HERE, PEERS, Measured, Spread, heading, in_turns, measure, row
 
 COLUMNS = """
 let pre = load("edges.npz", "pre"), post = load("edges.npz", "post")
@@ -27,10 +26,8 @@ for k in range(len(pre)) {{
 """
 
 
-@dataclass(frozen=True)
-class Case:
-    peer: str  # the peer script's arguments
-    model: str | list[tuple[int, int]]  # an example, or the edges between columns
+Edges = list[tuple[int, int]]  # between columns
+TIMES = ("Mapping, s", "Peer", "Ratio", "Whole command, s", "Peer", "Ratio")
 
 
 def grid_edges(side: int, shuffle: bool) -> list[tuple[int, int]]:
@@ -44,98 +41,109 @@ def random_edges(count: int, fan_out: int) -> list[tuple[int, int]]:
     return [(pre, k + (k >= pre)) for pre in range(count) for k in rng.choice(count - 1, fan_out, replace=False)]
 
 
-CASES = {
-    "cuba": Case("cuba", "cuba.nn"),
-    "microcircuit-0.1": Case("microcircuit --scale 0.1", "microcircuit.nn"),
-    "grid": Case("grid", grid_edges(20, False)),
-    "grid-shuffled": Case("grid --shuffle", grid_edges(20, True)),
-    "random-1000x32": Case("random --pops 1000 --fanout 32", random_edges(1000, 32)),
-    "random-2000x32": Case("random --pops 2000 --fanout 32", random_edges(2000, 32)),
-    "random-2000x96": Case("random --pops 2000 --fanout 96 --only-if-needed", random_edges(2000, 96)),
+CASES: dict[str, Edges | None] = {  # None for an example
+    "cuba": None,
+    "microcircuit": None,
+    "grid": grid_edges(20, False),
+    "grid-shuffled": grid_edges(20, True),
+    "random-1000x32": random_edges(1000, 32),
+    "random-2000x32": random_edges(2000, 32),
+    "random-2000x96": random_edges(2000, 96),
 }
 
 
-def printed_json(*command: object) -> Any:
-    """The peer exits with 1 when a table overflows, and still prints its figures."""
-    return measure(*command, allowed=(0, 1)).result
-
-
-def compile_ours(model: Path, folder: Path, *options: str) -> Any:
-    """The quickest of three runs, the first of which may fill numba's cache."""
+def compile_ours(model: Path, folder: Path, *options: str) -> Measured:
     command = [AXONC, "compile", model, "--target", "spinnaker", "--json"]
-    command += ["-o", folder / "build", "-O", "neurons_per_core=256", *options]
-    return min((printed_json(*command) for _ in range(3)), key=lambda result: result["seconds"])
+    return measure(*command, "-o", folder / "build", "-O", "neurons_per_core=256", *options)
 
 
-def networks(names: list[str], peer: list[Path], folder: Path) -> None:
-    print("| Network | Seconds | Peer | Ratio | Peer's build | Hops | Peer | Largest table | Peer | Chips | Peer |")
-    print("|---|---|---|---|---|---|---|---|---|---|---|")
-    for name in names:
-        case, model = CASES[name], folder / "columns.nn"
-        if isinstance(case.model, str):
-            model = EXAMPLES / case.model
-        else:
-            pre, post = np.transpose(case.model)
-            np.savez(folder / "edges.npz", pre=pre, post=post)
+class Pair:
+    """One case, as each tool takes it. Both know the option --map-only."""
+
+    def __init__(self, name: str, peer_python: Path, folder: Path, *options: str) -> None:
+        model = EXAMPLES / f"{name}.nn"
+        network: str | Path = name
+        if edges := CASES[name]:
+            pre, post = np.transpose(edges)
+            network = folder / "edges.npz"
+            np.savez(network, pre=pre, post=post)
+            model = folder / "columns.nn"
             model.write_text(COLUMNS.format(count=pre.max() + 1), encoding="utf-8")
-        ours = compile_ours(model, folder, "--map-only")
-        theirs = printed_json(*peer, *case.peer.split(), "--synapses", "none")
-        figures = ours["figures"]
-        seconds, largest = theirs["map"]["cpu_s"], theirs.get("entries_after", theirs["entries_before"])["max"]
-        print(
-            f"| {name} | {ours['seconds']:.2f} | {seconds:.1f} "
-            f"| {seconds / ours['seconds']:.1f}x | {theirs['build']['cpu_s']:.1f} "
-            f"| {figures['link_hops']:,} | {theirs['link_hops']:,} "
-            f"| {figures['largest_routing_table']:,} | {largest:,}{' (overflows)' if largest > 1023 else ''} "
-            f"| {ours['chips']} | {theirs['chips']} |",
-            flush=True,
-        )
+        self.ours = partial(compile_ours, model, folder, *options)
+        self.theirs = partial(measure, peer_python, PEERS / "run_spynnaker.py", network, *options)
+
+    def times(self, repeats: int) -> list[object]:
+        """The cells under `TIMES`."""
+        runs = in_turns({"ours": self.ours, "theirs": self.theirs}, repeats).values()
+        mapping = [Spread.of(run.result["seconds"] for run in side) for side in runs]
+        whole = [Spread.of(run.seconds for run in side) for side in runs]
+        return [*mapping, mapping[1].over(mapping[0]), *whole, whole[1].over(whole[0])]
 
 
-def machine_sizes(folder: Path) -> None:
-    print("\n| CUBA, `--map-only`, on | Seconds |\n|---|---|")
+def networks(names: list[str], peer_python: Path, folder: Path, repeats: int) -> None:
+    heading("Network", "Hops", "Peer", "Largest table", "Peer", "Chips", "Peer")
+    times = []
+    for name in names:
+        pair = Pair(name, peer_python, folder, "--map-only")
+        # These runs are not timed, and fill both sides' caches.
+        ours = pair.ours().result
+        theirs = pair.theirs("--figures").result
+        hops = (f"{side['link_hops']:,}" for side in (ours["figures"], theirs))
+        largest = ours["figures"]["largest_routing_table"], theirs["largest_table"] or "overflows"
+        row(name, *hops, *largest, ours["chips"], theirs["chips"])
+        times.append([name, *pair.times(repeats)])
+    heading("Network", *TIMES)
+    for cells in times:
+        row(*cells)
+
+
+def machine_sizes(folder: Path, repeats: int) -> None:
+    heading("CUBA, `--map-only`, on", "Seconds")
     for shape in ("8x8", "240x240"):
-        ours = compile_ours(EXAMPLES / "cuba.nn", folder, "--map-only", "-O", f"machine={shape}")
-        print(f"| {shape} | {ours['seconds']:.2f} |")
+        options = "--map-only", "-O", f"machine={shape}"
+        runs = [compile_ours(EXAMPLES / "cuba.nn", folder, *options) for _ in range(repeats)]
+        row(shape, Spread.of(run.result["seconds"] for run in runs))
 
 
-def compression(tables: Path, peer: list[Path]) -> None:
+def compression(tables: Path, peer_python: Path, folder: Path, repeats: int) -> None:
+    """Neither side's imports are timed."""
     sys.path.insert(0, str(HERE.parent / "tests"))
     from axonc.targets.spinnaker.map.fabric.compress import compress
     from support.fabric import public_tables
 
-    print("\n| Tables | Largest | Peer | All entries | Peer | Tables longer than the peer's | Seconds | Peer | Ratio |")
-    print("|---|---|---|---|---|---|---|---|---|")
+    def ours() -> dict[str, Any]:
+        started = time.perf_counter()
+        sizes = [len(compress(*table)[0]) for table in given]
+        return {"seconds": time.perf_counter() - started, "sizes": sizes}
+
+    def theirs() -> dict[str, Any]:
+        return measure(peer_python, PEERS / "run_spynnaker.py", folder / "tables.npz", "--compress").result
+
+    heading("Tables", "Largest", "Peer", "All entries", "Peer", "Longer than the peer's", "Seconds", "Peer", "Ratio")
     for path in sorted(tables.glob("*.bin.xz")):
-        given = public_tables(path)
-        compress(*next(iter(given.values())))  # loads numba; the peer's imports are not timed either
-        started = time.process_time()
-        sizes = {chip: len(compress(*table)[0]) for chip, table in given.items()}
-        seconds = time.process_time() - started
-        theirs = printed_json(*peer, "tables", "--file", path, "--largest", len(given))
-        longer = sum(sizes[tuple(table["chip"])] > table["after"] for table in theirs["tables"])
-        print(
-            f"| {path.name.split('.')[0]} | {max(sizes.values()):,} | {theirs['entries_after']['max']:,} "
-            f"| {sum(sizes.values()):,} | {theirs['entries_after']['total']:,} | {longer} "
-            f"| {seconds:.2f} | {theirs['cpu_s']:.1f} | {theirs['cpu_s'] / seconds:.0f}x |",
-            flush=True,
-        )
+        given = list(public_tables(path).values())
+        np.savez(folder / "tables.npz", *map(np.stack, given))
+        compress(*given[0])  # loads numba
+        runs = in_turns({"ours": ours, "theirs": theirs}, repeats).values()
+        sizes = np.array([side[0]["sizes"] for side in runs])
+        seconds = [Spread.of(run["seconds"] for run in side) for side in runs]
+        counts = (f"{count:,}" for count in (*sizes.max(axis=1), *sizes.sum(axis=1), (sizes[0] > sizes[1]).sum()))
+        row(path.name.split(".")[0], *counts, *seconds, seconds[1].over(seconds[0]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", type=Path, required=True, help="the folder of spynnaker_map.py")
     parser.add_argument("--peer-python", type=Path, required=True, help="an interpreter that has sPyNNaker")
     parser.add_argument("--tables", type=Path, help="the folder of the public routing tables, as .bin.xz files")
     parser.add_argument("--only", nargs="*", choices=CASES, default=list(CASES), help="the networks to run")
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    peer = [options.peer_python, options.peers / "spynnaker_map.py"]
-    if options.only:
-        with tempfile.TemporaryDirectory() as folder:
-            networks(options.only, peer, Path(folder))
-            machine_sizes(Path(folder))
-    if options.tables:
-        compression(options.tables, peer)
+    with tempfile.TemporaryDirectory() as folder:
+        if options.only:
+            networks(options.only, options.peer_python, Path(folder), options.repeats)
+            machine_sizes(Path(folder), options.repeats)
+        if options.tables:
+            compression(options.tables, options.peer_python, Path(folder), options.repeats)
 
 
 if __name__ == "__main__":

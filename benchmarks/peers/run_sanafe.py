@@ -1,10 +1,11 @@
-"""The peer of `loihi_cost.py`: runs a mapped network in SANA-FE, and prints the figures of its mean step as JSON.
+"""Runs a mapped network of `loihi_networks.py` in SANA-FE. Prints its times, and the figures of a mean step, as JSON.
 
-python loihi_cost_sanafe.py MAPPING.npz STEPS
+python run_sanafe.py MAPPING.npz STEPS simple|detailed
 """
 
 import json
 import sys
+import time
 
 import numpy as np
 import sanafe
@@ -15,6 +16,7 @@ FULL_DECAY = 4096
 def main() -> None:
     mapping = dict(np.load(sys.argv[1]))
     steps = int(sys.argv[2])
+    started = time.perf_counter()
     architecture = sanafe.load_loihi()
     cores = architecture.cores()
     network = sanafe.Network()
@@ -31,9 +33,12 @@ def main() -> None:
 
     chip = sanafe.SpikingChip(architecture)
     chip.load(network)
-    result = chip.sim(steps, timing_model="detailed")
+    built = time.perf_counter()
+    result = chip.sim(steps, timing_model=sys.argv[3])
+    ended = time.perf_counter()
     totals = {"seconds": result["sim_time"], "joules": result["energy"]["total"], "messages": result["packets_sent"]}
-    print("\n" + json.dumps({name: total / steps for name, total in totals.items()}))
+    run = {"run_seconds": ended - built, "whole_seconds": ended - started, "spikes": result["neurons_fired"]}
+    print("\n" + json.dumps(run | {name: total / steps for name, total in totals.items()}))
 
 
 if __name__ == "__main__":
