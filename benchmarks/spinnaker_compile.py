@@ -12,7 +12,7 @@ from pathlib import Path
 from measure import AXONC, EXAMPLES, heading, measure, row
 from spinnaker_mapping import TIMES, Pair
 
-CASES = ("cuba", "microcircuit", "grid")
+CASES = ("cuba", "microcircuit")
 
 
 def side_by_side(peer_python: Path, folder: Path, repeats: int) -> None:

@@ -56,7 +56,7 @@ def build_standard(sim, name: str) -> None:
     for link in model.links:
         source = groups[link.source]
         weight = abs(link.weight) / 1000
-        delay = link.delay
+        delay = max(link.delay, sim.get_time_step())
         if link.varies:
             weight = varied(weight, networks.WEIGHT_SPREAD, 0)
             delay = varied(delay, networks.DELAY_SPREAD, networks.DT)
@@ -73,7 +73,7 @@ def build_columns(sim, path: Path) -> None:
     columns = [sim.Population(NEURONS_PER_CORE, sim.IF_curr_exp()) for _ in range(edges["pre"].max() + 1)]
     for pre, post in zip(edges["pre"].tolist(), edges["post"].tolist(), strict=True):
         connector = sim.FixedProbabilityConnector(COLUMN_PROBABILITY)
-        sim.Projection(columns[pre], columns[post], connector, sim.StaticSynapse(weight=0.1, delay=networks.DT))
+        sim.Projection(columns[pre], columns[post], connector, sim.StaticSynapse(weight=0.1, delay=1.0))
 
 
 def link_hops(view) -> int:
@@ -121,7 +121,8 @@ def map_network(arguments: argparse.Namespace) -> dict:
         AbstractSpinnakerBase._do_early_compression = compress_and_stop
 
     started = time.perf_counter()
-    sim.setup(timestep=networks.DT)
+    # At a shorter step sPyNNaker gives the synapses cores of their own. Only the microcircuit's delays need one.
+    sim.setup(timestep=networks.DT if arguments.network.name == "microcircuit" else 1.0)
     sim.set_number_of_neurons_per_core(sim.IF_curr_exp, NEURONS_PER_CORE)
     if arguments.network.suffix:
         build_columns(sim, arguments.network)
@@ -179,7 +180,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         # The user's own settings might name a real board, so sPyNNaker is given a home that has only these.
-        os.environ.update(HOME=folder, XDG_CONFIG_HOME=folder, XDG_CONFIG_DIRS=folder)
+        os.environ.update(HOME=folder, XDG_CONFIG_HOME=f"{folder}/user", XDG_CONFIG_DIRS=f"{folder}/site")
         os.chdir(folder)
         for name in ("spynnaker.cfg", ".spynnaker.cfg"):
             Path(name).write_text(SETTINGS)

@@ -97,7 +97,7 @@ class Loihi(Target[Plan]):
         assumed = self._options.assumed_activity
         if assumed is not None:
             return {population.name: np.full(population.size, assumed) for population in lowered.network.populations}
-        return {name: activity.rates for name, activity in lowered.activity().items()}
+        return {name: activity.expected_rates for name, activity in lowered.activity().items()}
 
     def emit(self, plan: Plan, folder: Path, *, synapses: bool) -> Any:
         plan.image.write(folder, synapses=synapses)
