@@ -80,6 +80,8 @@ class Profile:
     cycles: Cycles
     energy: Energy
     block_bytes: int = 0  # what a block of a delay extension's heap costs beside its content: a header and a pointer
+    # Whether a core that does not learn handles a packet once, and multiplies the weights by its count of spikes.
+    multiplies_counts: bool = False
     neurons_per_core: int = 256
     delay_stages: int = 8  # of a delay extension, each as long as the target's ring
     delay_counter_limit: int = 255  # spikes of one neuron in one step
@@ -200,6 +202,7 @@ PROFILES = {
                 operation=2,
             ),
             energy=Energy(idle_chip_watts=57 / 48, synapse_joules=0.2e-9, neuron_joules=1.5e-9),
+            multiplies_counts=True,
         ),
     )
 }

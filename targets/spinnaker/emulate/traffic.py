@@ -53,6 +53,7 @@ class Traffic:
 
     def __init__(self, image: Image, recording: Recording, fed: Mapping[str, Array]) -> None:
         self._image = image
+        self._multiplies_counts = image.profile.multiplies_counts and not any(image.rules.values())
         self._trial_steps = recording.steps
         self.steps = recording.steps * recording.trials
         sources = {source.name: source for source in image.sources}
@@ -79,6 +80,8 @@ class Traffic:
         # A neuron's spikes of one step share a packet, on each of its lines.
         live = image.line_is_live
         neuron_of = np.minimum(image.line_neuron, total - 1)
+        if self._multiplies_counts:
+            spikes = packets
         self.steady_spikes = spikes[neuron_of] * live
         self.steady_packets = packets[neuron_of] * live
         self._lines = np.flatnonzero(live)[stable_order(image.line_neuron[live], total)]
@@ -107,6 +110,8 @@ class Traffic:
             unique, counts = np.unique(np.concatenate(events), return_counts=True)
             if not len(unique):
                 continue
+            if self._multiplies_counts:
+                counts = np.ones_like(counts)
             time, neuron = np.divmod(unique, total)
             copies = first[neuron + 1] - first[neuron]
             line = self._lines[ranges(first[neuron], first[neuron + 1])]

@@ -104,6 +104,7 @@ class LoadModel:
     def __init__(self, network: Network, programs: Sequence[CoreProgram], demand: Demand, profile: Profile) -> None:
         self.demand = demand
         self.profile = profile
+        self._multiplies_counts = profile.multiplies_counts and not network.plastic
         self.longest_queue = profile.longest_queue  # lowered if the network does not fit beside such queues
         # All by population.
         self.sizes = np.diff(demand.first)
@@ -121,10 +122,13 @@ class LoadModel:
         self.expect(Firing(np.zeros(demand.first[-1]), np.zeros(len(programs)), np.ones(len(programs))))
 
     def expect(self, firing: Firing) -> None:
-        """Several spikes of a neuron in one step travel as one packet, but a core queues and handles each."""
-        self.firing = firing
+        """Several spikes of a neuron in one step travel as one packet, but a core may queue and handle each."""
         rates = firing.rates
         packet_rates = np.where(np.repeat(self._is_poisson, self.sizes), -np.expm1(-rates), np.minimum(rates, 1))
+        if self._multiplies_counts:
+            rates = packet_rates
+            firing = Firing(rates, np.minimum(firing.burst, self.sizes), np.ones_like(firing.repeats))
+        self.firing = firing
         # Running sums over the neurons, so that the rate of any run of them is one subtraction.
         self.spikes = np.r_[0, np.cumsum(rates)]
         self.packets = np.r_[0, np.cumsum(packet_rates)]

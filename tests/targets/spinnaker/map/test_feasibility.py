@@ -2,6 +2,7 @@
 
 import importlib.util
 
+import numpy as np
 import pytest
 
 import axonc
@@ -63,3 +64,14 @@ def test_the_fullest_cores_boot(cells, synapses, options):
     """
     build = axonc.compile(axonc.loads(text), "spinnaker", options=options)
     assert axonc.run(build, 3, firmware=True).steps == 3
+
+
+def test_spinnaker2_queues_a_count_of_spikes_once(unoptimised_c):
+    network = axonc.loads("""
+        population image[200] = input()
+        population cells[4] = discrete()
+        connect image -> cells : all(), weight = 0.001
+    """)
+    inputs = {"image": np.full((3, 200), 255)}
+    cost = axonc.run(axonc.compile(network, "spinnaker2", inputs=inputs), inputs=inputs).cost
+    assert cost.feasible and cost.figures["synaptic_events"] == 3 * 200 * 4
