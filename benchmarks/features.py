@@ -21,6 +21,7 @@ import scipy.sparse
 from measure import HERE, heading, measure, row
 
 import axonc
+from axonc.nn import pA
 
 REPEATS = 3
 SWEPT_VALUES = 20
@@ -63,13 +64,13 @@ neuron cell {{
     spike when v >= -50 mV {{ v = -65 mV }}
 }}
 population cells[{neurons}] = cell(drive = uniform(150 pA, 300 pA))
-connect cells.v -> cells.gap : random({fan_in} / {neurons} / 2, symmetric = true), weight = uniform(0 nS, 4 nS) / {fan_in}
+connect cells.v -> cells.gap : random({fan_in} / {neurons} / 2, symmetric = true),
+    weight = uniform(0 nS, 4 nS) / {fan_in}
 record cells.spikes
 """
 SWEEP = """
 dt = 0.5 ms
-param drive = 200 pA
-population cells[{neurons}] = lif(i_offset = drive, v = uniform(-65 mV, -50 mV))
+population cells[{neurons}] = lif(v = uniform(-65 mV, -50 mV))
 connect cells -> cells : random({fan_in} / {neurons} / 2), weight = -200 pA / {fan_in}
 record cells.spikes
 """
@@ -125,15 +126,19 @@ def time_loop(text: str, size: Size) -> Timing:
 
 
 def time_sweep(size: Size) -> Timing:
-    """Each value reads the model, draws its synapses and runs it, as each run of Brian2's program does."""
-    text = SWEEP.format(**size._asdict())
+    """A whole sweep, from the model's text. Brian2 runs its compiled program once for each value, with `run_args`."""
 
-    def run(drive: float) -> float:
-        network = axonc.loads(text, {"drive": f"{drive} pA"})
-        return axonc.run(network, size.steps // 10, threads=1).counts["cells"].mean()
+    def run() -> float:
+        counts = []
+        with axonc.Loop(axonc.loads(SWEEP.format(**size._asdict())), threads=1) as loop:
+            for drive in np.linspace(200, 400, SWEPT_VALUES):
+                loop.set("cells", i_offset=drive * pA)
+                loop.reset()
+                counts.append(loop.run(size.steps // 10).counts["cells"].mean())
+        return np.mean(counts)
 
-    run(200)
-    return timed(lambda: np.mean([run(drive) for drive in np.linspace(200, 400, SWEPT_VALUES)]))
+    run()
+    return timed(run)
 
 
 def time_rates(size: Size, is_dense: bool) -> tuple[Timing, Timing]:

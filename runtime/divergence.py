@@ -30,7 +30,7 @@ def require_convergence(network: Network, session: Session, trial: int | None = 
     for projection in network.plastic.values():
         assert projection.plasticity
         for name in sorted(projection.variables & projection.plasticity.rule.assigned):
-            if not np.isfinite(session.read(projection.name, name)).all():
+            if not session.is_finite(projection.name, name):
                 message = f"{projection.name}.{name} {NOT_FINITE}{when}"
                 raise InputError(message, projection.span, help="clip it in the rule")
 

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from axonc.compiler.diagnostics import InputError
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.network import Projection
@@ -47,6 +49,10 @@ class Session(ABC):
     @abstractmethod
     def spike_counts(self, population: str) -> Array:
         """Each neuron's spikes so far in this trial, whether it is probed or not."""
+
+    def is_finite(self, projection: str, state: str) -> bool:
+        """Whether a state is a finite number in every synapse. A session may know that without sorting them."""
+        return bool(np.isfinite(self.read(projection, state)).all())
 
     def clear(self) -> None:
         """Returns neurons and traces to their initial state and drops spikes in flight. What was learned stays."""

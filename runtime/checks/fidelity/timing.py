@@ -98,7 +98,7 @@ class TimingCheck(Check[Displacement]):
     def fault(self, found: Displacement, twins: Sequence[Displacement]) -> str | None:
         total = int(self._counts.sum())
         moved = found.moved
-        allowed = self._allowed(twins)
+        allowed = self._allowed([twin.moved for twin in twins])
         widest_first = list(enumerate(self._windows))[::-1]
         for index, window in widest_first:
             count = moved[:, index].sum()
@@ -125,11 +125,11 @@ class TimingCheck(Check[Displacement]):
                 return f"fires at other times: {spikes} {_move(window)}"
         return None
 
-    def _allowed(self, twins: Sequence[Displacement]) -> Array:
-        """For each window, the spikes that may move beyond it."""
+    def _allowed(self, twins: Sequence[Array]) -> Array:
+        """For each window, the spikes that may move beyond it. Each twin's are [neuron, window]."""
         furthest = np.zeros(len(self._windows))
         for twin in twins:
-            furthest = np.maximum(furthest, _one_window_wider(twin.moved.sum(axis=0)))
+            furthest = np.maximum(furthest, _one_window_wider(twin.sum(axis=0)))
         return np.asarray(np.maximum(self.tolerance * self._counts.sum(), SUM_MARGIN * furthest + np.sqrt(furthest)))
 
     def precision(self, twins: Sequence[Displacement]) -> int | None:
@@ -139,7 +139,8 @@ class TimingCheck(Check[Displacement]):
         total = self._counts.sum()
         usual_interval = self._sample.steps * self._sample.trials * np.count_nonzero(self._counts) / max(total, 1)
         is_narrow = self._windows < usual_interval / 2  # in a wider one, any spike has a match by chance
-        binding = is_narrow & (self._allowed(twins) <= _MOST_EXCUSED * total)
+        # A neuron that seldom fires has no spike to move: in a twin it fires or stays silent. That is scrambling too.
+        binding = is_narrow & (self._allowed([twin.changed for twin in twins]) <= _MOST_EXCUSED * total)
         return int(self._windows[binding][0]) if binding.any() else None
 
 

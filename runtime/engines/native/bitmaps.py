@@ -49,10 +49,10 @@ def as_bitmap(pre: Array, post: Array, sources: int, width: int) -> Bitmap | Non
     if sources + np.bincount(repeats).max(initial=0) > _LARGEST_COUNT:
         return None
     blocks = divide_up(width, _BLOCK)
-    is_connected = np.zeros((sources, blocks * _BLOCK), bool)
+    is_connected = np.zeros(sources * blocks * _BLOCK, bool)
     block, bit, lane = np.unravel_index(np.arange(width), (blocks, WORD_BITS, LANES))
     place = np.ravel_multi_index((block, lane, bit), (blocks, LANES, WORD_BITS)).astype(np.uint16)
-    is_connected[pre, place[post]] = True
+    is_connected[pre * (blocks * _BLOCK) + place.take(post)] = True
     words = np.packbits(is_connected, bitorder="little").view("<u2")
     rows = starts(np.bincount(pre[is_repeat], minlength=sources))
     return Bitmap(aligned_copy(words, len(words)), rows, repeats)

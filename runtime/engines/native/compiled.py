@@ -182,6 +182,7 @@ class CompiledNetwork:
             weight=c_type(tile.weights.dtype),
             shared_weights=tile.shared_weights,
             target=I32.c if tile.targets is None else c_type(tile.targets.dtype),
+            gathers=tile.columns is not None,
             lanes=tile.kernel.lanes if tile.kernel else 1,
         )
 

@@ -182,6 +182,9 @@ class PlasticState:
         own = [states[name][part.places] for part, states in zip(self.parts, self._states, strict=True)]
         return np.concatenate(own).astype(dtype, copy=False)
 
+    def is_finite(self, name: str) -> bool:
+        return all(np.isfinite(states[name]).all() for states in self._states)
+
     def write(self, name: str, values: Array) -> None:
         bounds = starts(np.array([len(part.places) for part in self.parts]))
         dtype = self._synapse_state(name).type.dtype

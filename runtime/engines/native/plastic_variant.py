@@ -25,6 +25,7 @@ class _Code(NamedTuple):
     body: str  # the statements
     results: Sequence[str]  # a C expression for each value
     post_arrays: Sequence[str]  # the targets' states that it reads
+    synapse_arrays: Sequence[str]  # the synapses' states that it reads
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,14 @@ class PlasticVariant:
     def evaluating(self, roots: Sequence[Expr]) -> _Code:
         read = variables(*roots)
         loads = dict.fromkeys(_INDICES, "")
-        post_arrays = []
+        arrays: dict[Scope, list[str]] = {scope: [] for scope in _INDICES}
         for name, state in self.kernel.rule.states.items():
             if name in read:
                 element = f"{self.array(name)}[{_INDICES[state.scope]}]"
                 loads[state.scope] += f"const {state.type.c} {self._names[name]} = {element}; "
-                if state.scope == "post":
-                    post_arrays.append(self.array(name))
+                arrays[state.scope].append(self.array(name))
         statements, results = print_exprs(roots, self._names)
-        return _Code(loads, "\n".join(statements), results, post_arrays)
+        return _Code(loads, "\n".join(statements), results, arrays["post"], arrays["synapse"])
 
     def assigning(self, scope: Scope, assignments: Assignments, only_if: str = "") -> _Code | None:
         """C that makes the assignments to one scope's states, if there are any. `only_if` is a condition in C."""

@@ -232,6 +232,7 @@ class NativeSession(Session):
             targets=tile.targets,
             weights=tile.weights,
             bits=tile.bits,
+            columns=tile.columns and structs.COLUMNS(**tile.columns._asdict(), senders=self._network[tile.source].size),
             window=tile.kernel and tile.kernel.new_window(tile.skipped),
         )
 
@@ -329,6 +330,9 @@ class NativeSession(Session):
         if plastic := self._plastic.get(population):
             return plastic.read(state)
         return self._typed(self._states[population][state].copy(), population, state)
+
+    def is_finite(self, projection: str, state: str) -> bool:
+        return self._plastic[projection].is_finite(state)
 
     def write(self, population: str, state: str, values: Array) -> None:
         if plastic := self._plastic.get(population):

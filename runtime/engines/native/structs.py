@@ -58,6 +58,15 @@ WINDOW = Struct(
     sums="void *",  # of one band and one block of output channels
 )
 
+# See `tiles.Columns`.
+COLUMNS = Struct(
+    "Columns",
+    starts="const int64_t *",
+    sources="const uint16_t *",
+    weights="const void *",
+    senders=_INT,  # the size of the source population
+)
+
 # See `tiles.Tile`.
 TILE = Struct(
     "Tile",
@@ -72,6 +81,7 @@ TILE = Struct(
     targets="const void *",
     weights="const void *",
     bits="const void *",
+    columns="const Columns *",
     window="const Window *",
 )
 
@@ -150,4 +160,18 @@ PLASTIC = Struct(
 )
 PLASTIC_TASK = Struct("PlasticTask", part="Plastic *", finishes=_INT)
 
-STRUCTS = (RING, SPIKE_BUFFER, LOG, UPDATE, WINDOW, TILE, DELIVERY, TRACE, EXCHANGE, BARRIER, PLASTIC, PLASTIC_TASK)
+STRUCTS = (
+    RING,
+    SPIKE_BUFFER,
+    LOG,
+    UPDATE,
+    WINDOW,
+    COLUMNS,
+    TILE,
+    DELIVERY,
+    TRACE,
+    EXCHANGE,
+    BARRIER,
+    PLASTIC,
+    PLASTIC_TASK,
+)

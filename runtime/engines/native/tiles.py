@@ -8,7 +8,7 @@ cache. No layout changes the order in which the reference interpreter adds weigh
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -32,8 +32,21 @@ _LONG_ROW = 128  # synapses; cutting shorter rows costs more than the cache save
 _MOST_SYNAPSES = 1 << 22  # bounds the memory of sorting one tile
 _BUSY = 0.03  # spikes a neuron a step, above which a source is cheaper to add as a vector than to list
 _DENSE = 0.25  # the share of all pairs above which a full matrix, zeros included, is quicker
+_SHORTEST_COLUMN = 4  # synapses, on average; gathering fewer gains nothing
 MOST_POOLS = 8  # their sums fill one vector register
 _SMALLEST_POOL = 16  # targets, on average; with fewer, a matrix is as quick
+
+
+class Columns(NamedTuple):
+    """The same synapses as a tile's rows, listed by target.
+
+    In a step in which every source sends a value, each target gathers its sum in a register. That is quicker than
+    scattering from the sources.
+    """
+
+    starts: Array
+    sources: Array  # 16 bits each, counted from the tile's first source
+    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +73,7 @@ class Tile:
     shared_weights: bool = False  # one weight for each source, not for each synapse
     rows: Array | None = None  # where each list begins in `targets`, or where each pool begins
     targets: Array | None = None  # the lists, end to end
+    columns: Columns | None = None  # beside the rows of a source that sends in every step
     bits: Array | None = None  # of a bitmap, whose lists have only the repeated synapses
     kernel: PackedKernel | None = None  # of a convolution
     skipped: int = 0  # the convolution's outputs before the first of `onto`
@@ -208,9 +222,10 @@ def _lay_out(
     has_one_delay = delay.ndim == 0
 
     # These three layouts add zeros. That changes no sum, unless a payload that is not finite multiplies them.
-    # A mirror's payload is a state, and a run fails if that is not finite.
+    # A mirror's payload is a state, and a run fails if that is not finite. A full matrix has no zeros to add.
     sends_counts = source.model.payload is None and source.model.emitted is None
-    if has_one_delay and (sends_counts or is_mirror(source.name)):
+    is_full = len(pre) == len(sources) * len(onto)
+    if has_one_delay and (sends_counts or is_mirror(source.name) or is_full):
         is_local = contains(ranks.own(source.name, source.size), sources)
         if len(pre) == len(sources) and is_local and _is_busy(source, network.dt) and _is_diagonal(pre, post):
             weights = np.ascontiguousarray(np.broadcast_to(_joined(pieces, "weight"), len(pre)))
@@ -238,18 +253,31 @@ def _lay_out(
             if bitmap is not None:
                 bits, rows, repeats = bitmap
                 return Tile("counted", *ends, onto, int(delay), row_weights, rows=rows, targets=repeats, bits=bits)
-        return Tile("rows", *ends, onto, int(delay), row_weights, shared_weights=True, rows=rows, targets=targets)
+        tile = Tile("rows", *ends, onto, int(delay), row_weights, shared_weights=True, rows=rows, targets=targets)
+        return _with_columns(tile, source)
 
     order = stable_order(pre, len(sources))
     shared = row_weights is not None
     weights = narrowed(_joined(pieces, "weight"))[order] if row_weights is None else row_weights
     if has_one_delay:
-        return Tile("rows", *ends, onto, int(delay), weights, shared, rows, post[order])
+        return _with_columns(Tile("rows", *ends, onto, int(delay), weights, shared, rows, post[order]), source)
     longest = int(delay.max())
     stride = padded(target.size)
     fits_32_bits = (longest + 1) * stride < 1 << 32
     offsets = delay.astype(np.uint32 if fits_32_bits else np.int64) * stride + post
     return Tile("timed", *ends, onto, longest, weights, shared, rows, offsets[order])
+
+
+def _with_columns(tile: Tile, source: Population) -> Tile:
+    assert tile.rows is not None and tile.targets is not None
+    sends_always = source.model.payload is not None and source.model.spike is None
+    if not sends_always or len(tile.sources) > _WIDEST or len(tile.targets) < _SHORTEST_COLUMN * len(tile.onto):
+        return tile
+    sources = np.repeat(np.arange(len(tile.sources), dtype=np.uint16), np.diff(tile.rows))
+    weights = tile.weights[sources] if tile.shared_weights else tile.weights
+    order = stable_order(tile.targets, len(tile.onto))
+    lengths = np.bincount(tile.targets, minlength=len(tile.onto))
+    return replace(tile, columns=Columns(starts(lengths), sources[order], weights[order]))
 
 
 def _dense_matrix(pieces: list[_Piece], pre: Array, post: Array, height: int, width: int) -> Array | None:

@@ -80,6 +80,7 @@ class DeliveryVariant(NamedTuple):
     weight: str  # the C type of a stored weight
     shared_weights: bool  # whether all synapses of a source have one weight
     target: str  # the C type of an entry in `Tile.targets`
+    gathers: bool  # whether the tile has columns too
     lanes: int  # the output channels of a convolution that are summed side by side
 
     def source(self, name: str) -> str:

@@ -62,7 +62,8 @@ class WritableWeights:
         for neurons, worker in slices:
             for tile in build_tiles(alone, target, neurons, ALONE):
                 self._labels.append(abs(tile.weights).astype(np.int64))
-                self.tiles.append((worker, replace(tile, weights=aligned(len(tile.weights), drawn.weight.dtype))))
+                weights = aligned(len(tile.weights), drawn.weight.dtype)
+                self.tiles.append((worker, replace(tile, weights=weights, columns=None)))
 
     def store(self, projection: Projection) -> bool:
         """Takes the weights of another version of the projection, unless its synapses would belong in other places."""

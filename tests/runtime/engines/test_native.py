@@ -128,3 +128,29 @@ def test_spikes_that_are_counted_sum_as_they_do_one_by_one(kind, weights, thread
     expected = ReferenceSession(network, network.probes).advance(20, {}).traces["cells.last"]
     assert len(np.unique(expected)) > 50
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("port", "threads"), [("port input", 1), ("port input, maximum = true", 2)])
+def test_values_that_are_gathered_sum_as_scattered_ones_do(port, threads):
+    """In every third step some neuron sends nothing, so both ways are taken."""
+    network = axonc.loads(f"""
+        neuron unit {{
+            param silent: int = 0
+            state x = 0
+            {port}
+            step {{ x = 0 if now.step % 3 == silent else tanh(input + uniform(-1, 1)) }}
+            send x
+        }}
+        population cells[301] = unit(silent = where(arange(301) == 7, 0, -1))
+        population others[40] = unit(silent = -1)
+        connect cells[5:] -> cells[2:] : fixed_out(9), weight = normal(0, 0.3)
+        connect cells -> others : random(0.1), weight = 0.2
+        connect others -> others : all(), weight = normal(0, 0.1)
+        record cells.x, others.x
+    """)
+    with NativeSession(network, network.probes, threads) as session:
+        tiles = [tile for tiles in session._compiled.tiles.values() for tile in tiles]
+        assert all(tile.columns or tile.layout == "matrix" for tile in tiles)
+        found = session.advance(10, {}).traces
+    for name, expected in ReferenceSession(network, network.probes).advance(10, {}).traces.items():
+        np.testing.assert_array_equal(found[name], expected)
