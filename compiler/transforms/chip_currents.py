@@ -19,9 +19,9 @@ from axonc.compiler.ir.algebra import affine
 from axonc.compiler.ir.connectors import Pairs
 from axonc.compiler.ir.evaluate import evaluate
 from axonc.compiler.ir.expr import Expr, const, lookup, rint, select, substitute, var
-from axonc.compiler.ir.model import DT, STEP
+from axonc.compiler.ir.model import DT, STEP, TRIAL
 from axonc.compiler.ir.network import SYNAPSE, Current, Network, Population, Projection
-from axonc.compiler.ir.stimuli import Constant, Noise, Steps
+from axonc.compiler.ir.stimuli import Constant, Steps
 from axonc.compiler.ir.types import BOOL, F64, I32, Array
 from axonc.compiler.lowered import Change, Lowered
 from axonc.compiler.transforms.bias_currents import driven_state
@@ -61,7 +61,11 @@ def with_chip_currents(network: Network, carrier: Carrier, kept: frozenset[str] 
             populations[target] = charged
             delay = 1
             changes.append(
-                Change(current.name, "its mean charge of step 0 is put into the initial state", span=current.span)
+                Change(
+                    current.name,
+                    "its charge of step 0, as in the first trial, is put into the initial state",
+                    span=current.span,
+                )
             )
         if carrier == "values":
             source = current_source(current, F64, network.dt, ahead=delay)
@@ -89,12 +93,9 @@ def _charged(population: Population, current: Current, dt: float) -> Population 
     if driven is None:
         return None
     state, rate = driven
-    waveform = current.waveform
-    if isinstance(waveform, Noise):  # its draws differ between trials, and an initial state does not
-        level = waveform.mean
-    else:
-        sender = current_source(current, F64, dt)
-        level = evaluate(_sent(sender), {**sender.values, STEP.value: 0})
+    # Noise differs between trials, and an initial state does not. So all trials begin with the draws of the first.
+    sender = current_source(current, F64, dt)
+    level = evaluate(_sent(sender), {**sender.values, STEP.value: 0, TRIAL.value: 0})
     flowing = np.zeros(population.size)
     np.add.at(flowing, current.neurons.array, level)
     initial = population.values[state]

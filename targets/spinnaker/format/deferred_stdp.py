@@ -6,7 +6,7 @@ shift, and narrowed again afterwards.
 
 A *standard* rule is one of sPyNNaker's binaries, bit for bit. It works on the weight's magnitude, remembers 15 spikes,
 lets traces wrap, clamps each change on one side only, and truncates. A *generated* rule has signed weights, remembers
-16 spikes, saturates its traces, clamps on both sides, and can round to nearest.
+16 spikes or more, saturates its traces, clamps on both sides, and can round to nearest.
 """
 
 from collections.abc import Mapping
@@ -57,6 +57,7 @@ WORDS = (
     *("timing", "sign"),  # the sign is that of a standard rule's weights, and 0 for a generated rule
     *("w_min", "w_max", "a_plus", "growth_plus", "triplet_plus", "a_minus", "growth_minus", "triplet_minus", "alpha"),
     *("shift_exc", "shift_inh", "to_nearest", "backprop", "input_lag", "stage_steps"),
+    "more_history",  # the slots that a generated rule has beyond `HISTORY`
     *(TABLE_SHIFT + trace for trace in TRACES["pfister_triplet"]),
 )
 
@@ -78,6 +79,10 @@ class RowRule(NamedTuple):
     @property
     def is_multiplicative(self) -> bool:
         return bool(self.words["growth_plus"] or self.words["growth_minus"])
+
+    @property
+    def history(self) -> int:
+        return HISTORY + self.words.get("more_history", 0)
 
     @property
     def is_modulated(self) -> bool:
@@ -119,7 +124,7 @@ def stage_steps_of(projection: Projection) -> int:
 class RuleBuilder:
     """Writes a timing as a rule of the IR."""
 
-    def __init__(self, timing: str, standard: bool, tables: Tables) -> None:
+    def __init__(self, timing: str, standard: bool, tables: Tables, history: int = HISTORY) -> None:
         self.timing = timing
         self.standard = standard
         self.tables = {trace: Table(np.array([*entries, 0], np.int32)) for trace, entries in tables.items()}
@@ -130,7 +135,7 @@ class RuleBuilder:
         self.pre_trace = var("pre_trace", I32)
         self.pre_slow = var("pre_slow", I32)
         # The target's history, oldest first. A stamp is the step plus 1, so that 0 is an empty slot.
-        slots = range(int(standard), HISTORY)
+        slots = range(int(standard), history)
         self.stamps = [var(f"post_time{slot}", I32) for slot in slots]
         self.traces = [var(f"post_trace{slot}", I32) for slot in slots]
         self.slow_traces = [var(f"post_slow{slot}", I32) for slot in slots]

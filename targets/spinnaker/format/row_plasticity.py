@@ -29,7 +29,7 @@ _TABLE_ORDER = (*TRACES["pfister_triplet"], TAG, DOPAMINE, FORMATION)
 
 def plasticity(rule: RowRule, delay: Expr) -> Plasticity:
     """The rule of synapses with this delay. A modulated one has yet to be given its reward."""
-    built = _rule(rule.timing, rule.is_standard, tuple(rule.tables.items()))
+    built = _rule(rule.timing, rule.is_standard, rule.history, tuple(rule.tables.items()))
     params = {name: np.array(rule.words[name], param.type.dtype) for name, param in built.params.items()}
     steps = rule.words["stage_steps"]
     axonal = (delay - 1) // steps * steps + 1 if steps else ONE_STEP
@@ -56,7 +56,7 @@ def _tables(rule: Rule) -> Tables:
 
 
 @lru_cache(maxsize=256)
-def _rule(timing: str, standard: bool, listed_tables: tuple[tuple[str, tuple[int, ...]], ...]) -> Rule:
+def _rule(timing: str, standard: bool, history: int, listed_tables: tuple[tuple[str, tuple[int, ...]], ...]) -> Rule:
     tables = dict(listed_tables)
     formation = tables.pop(FORMATION, None)
     if timing == FIXED:
@@ -65,5 +65,5 @@ def _rule(timing: str, standard: bool, listed_tables: tuple[tuple[str, tuple[int
     elif DOPAMINE in tables:
         rule = ModulatedRuleBuilder(timing, tables).rule()
     else:
-        rule = RuleBuilder(timing, standard, tables).rule()
+        rule = RuleBuilder(timing, standard, tables, history).rule()
     return rule if formation is None else rewiring.with_rewiring(rule, formation)

@@ -7,7 +7,6 @@ from axonc.targets.spinnaker.format.layouts import WORD
 from axonc.targets.spinnaker.format.rewiring_region import MOST_ATTEMPTS, MOST_SENDERS, Sender, pace_of
 
 _ENTRY_BYTES = 2  # of a table
-_SPIKE_TIMES_BYTES = 4 * (1 + HISTORY)  # a count, and a word for each slot
 _TRACE_BYTES = {"pair": 2, "nearest_pair": 0, "pfister_triplet": 8, "vogels_2011": 2}  # in each slot
 _DOPAMINE_BYTES = 2 * HISTORY + 4  # a trace in each slot, and a word that marks the slots of dopamine
 _REWIRING_BYTES = 256  # its headers, and the heap's own words
@@ -29,10 +28,11 @@ def learning_bytes(rules: Collection[RowRule]) -> tuple[int, int]:
         tables |= {(rule.is_standard and trace, table) for trace, table in rule.tables.items()}
         if rule.learns:
             kept = (rule.timing, *(rule.tables.get(trace) for trace in (DOPAMINE, "minus", "slow_plus")))
-            histories[kept] = HISTORY * _TRACE_BYTES[rule.timing] + _DOPAMINE_BYTES * rule.is_modulated
+            histories[kept] = rule.history * _TRACE_BYTES[rule.timing] + _DOPAMINE_BYTES * rule.is_modulated
     once = _ENTRY_BYTES * sum(len(table) for _, table in tables)
     once += sum(_rewiring_bytes(rule) for rule in rules if rule.rewires)
-    return once, _SPIKE_TIMES_BYTES * bool(histories) + sum(histories.values())
+    time_words = max((1 + rule.history for rule in rules if rule.learns), default=0)  # a count, and one for each slot
+    return once, WORD.itemsize * time_words + sum(histories.values())
 
 
 def _rewiring_bytes(rule: RowRule) -> int:

@@ -33,7 +33,7 @@ from axonc.targets.spinnaker.lower.calibration import SIGNS, InputMeter
 from axonc.targets.spinnaker.lower.dopamine import Dopamine, take_dopamine, why_order_would_matter
 from axonc.targets.spinnaker.lower.fitter import Fitter, receptor_of
 from axonc.targets.spinnaker.lower.kernels import behind_rings, in_float32, unit_name
-from axonc.targets.spinnaker.lower.plastic_ports import has_own_port, with_plastic_ports
+from axonc.targets.spinnaker.lower.plastic_ports import with_plastic_ports
 from axonc.targets.spinnaker.lower.plasticity import (
     Receiver,
     lower_rule,
@@ -102,7 +102,9 @@ def _refuse_graded_values(network: Network, profile: Profile) -> None:
 
 @cache
 def _longest_delay(profile: Profile, ports: int) -> int:
-    return int(profile.longest_delay(index_bits(len(SIDES) * ports)))
+    """Beyond `Profile.longest_delay` an extension has no memory for it, and a build is emulated but not loadable."""
+    slots = profile.ring_slots(1, index_bits(len(SIDES) * ports), 1 << profile.ring_index_bits)
+    return int(slots) * (profile.delay_stages + 1)
 
 
 class _Lowerer:
@@ -333,10 +335,10 @@ class _Lowerer:
             self.populations[written.name] = self._behind_rings(fixed.network[written.name], whole)
 
     def _steps_to_resolve(self) -> dict[str, Projection]:
-        """Static projections with the weight of one pair's change, so that a port made for learning is fine enough."""
+        """Static projections with the weight of one pair's change, so that a port that learns is fine enough."""
         steps = {}
         for name, rule in self.rules.items():
-            if has_own_port(rule.projection) and rule.steps:
+            if rule.steps:
                 for side, stand_in in self.stand_ins[name].items():
                     step = f"{stand_in.name} (one change)"
                     steps[step] = replace(stand_in, name=step, weight=const(SIGNS[side] * rule.smallest_step))

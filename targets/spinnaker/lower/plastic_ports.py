@@ -62,10 +62,6 @@ def with_plastic_ports(
     return Separated(separated, Calibration(lambda: activity), changes)
 
 
-def has_own_port(projection: Projection) -> bool:
-    return projection.port.endswith(_SUFFIX)
-
-
 def _port_of(projection: Projection) -> tuple[str, str]:
     return projection.post.population, projection.port
 

@@ -60,6 +60,8 @@ _OVERSHOOT = 16  # changes by which a standard rule may pass the upper bound, if
 # carries from spike to spike goes through the table too, and all but vanishes.
 _FORGETTING = 32
 _PENDING_PAIRS = 4  # about as many as a busy synapse has yet to take in, when a run ends
+_HISTORIES = (HISTORY, 2 * HISTORY, 3 * HISTORY)
+_MOST_FORGOTTEN = 0.01
 _STEADY_TRACE = 0.1  # spikes within one time constant
 _TRACE_SIGMAS = 4  # by which a trace is taken to exceed its mean
 
@@ -214,7 +216,7 @@ def _timing_words(rule: TimingRule, onto: Receiver, units: list[float]) -> _Word
     """`units` are those of the positive and of the negative weights."""
     coarsest = max(units)
     if onto.shift is None:
-        words = {"sign": 0, "to_nearest": 1}
+        words = {"sign": 0, "to_nearest": 1, "more_history": _history_for(onto.rates) - HISTORY}
         fine = min(coarsest / 2**_WIDENING, *units)  # what 1 stands for in a widened weight
         settings = _signed_settings(rule, onto, fine)
     else:
@@ -223,6 +225,17 @@ def _timing_words(rule: TimingRule, onto: Receiver, units: list[float]) -> _Word
         settings = _standard_settings(rule, fine * words["sign"], onto.shift, onto.rates)
     words["shift_exc"], words["shift_inh"] = (_widening_shift(rule.projection, unit / fine) for unit in units)
     return _Words(words, settings)
+
+
+def _history_for(rates: tuple[float, float]) -> int:
+    """The spikes that a generated rule remembers. Those that it forgets first would have potentiated most."""
+    return next((slots for slots in _HISTORIES if _forgotten_share(rates, slots) <= _MOST_FORGOTTEN), _HISTORIES[-1])
+
+
+def _forgotten_share(rates: tuple[float, float], slots: int) -> float:
+    """The share of a source's intervals in which its target fires more often than a history holds."""
+    source, target = rates
+    return (target / (source + target)) ** (slots + 1) if source else 0.0
 
 
 def _modulated_words(rule: TimingRule, onto: Receiver, unit: float) -> _Words:
@@ -343,7 +356,7 @@ def _changes(rule: TimingRule, row_rule: RowRule, onto: Receiver, axon: _Axon, b
         notes.append((f"{part}, which moves the window by up to {moved} steps", min(1.0, moved / axon.longest)))
 
     if rule.learns:
-        notes += _learning_notes(rule, onto)
+        notes += _learning_notes(rule, onto, row_rule.history)
     if rule.rewiring:
         notes += _rewiring_notes(rule.rewiring, row_rule)
     return [Change(written.name, message, error, written.span) for message, error in notes]
@@ -366,7 +379,7 @@ def _rewiring_notes(rewiring: Rewiring, row_rule: RowRule) -> list[tuple[str, fl
     return notes
 
 
-def _learning_notes(rule: TimingRule, onto: Receiver) -> list[tuple[str, float]]:
+def _learning_notes(rule: TimingRule, onto: Receiver, history: int) -> list[tuple[str, float]]:
     is_standard = onto.shift is not None
     share = max(onto.units.values()) / rule.smallest_step
     drifts = is_standard if rule.modulation else bool(onto.shift) and rule.timing != "vogels_2011"
@@ -377,12 +390,12 @@ def _learning_notes(rule: TimingRule, onto: Receiver) -> list[tuple[str, float]]
         rounding += ", and toward zero, so weights drift down (-O kernel=generated rounds to nearest)"
     span = rule.value(rule.high - rule.low)
     pending = min(1.0, _PENDING_PAIRS * max(rule.steps, default=0.0) / span) if span else 0.0
-    remembered = f"{HISTORY - 1} spikes and rewards" if rule.modulation else f"{HISTORY - is_standard} spikes"
+    remembered = f"{HISTORY - 1} spikes and rewards" if rule.modulation else f"{history - is_standard} spikes"
     deferral = (
         f"a weight changes only when its source spikes, from the target's last {remembered}, "
         "and the new weight is delivered; potentiation still pending at the end is not recorded"
     )
-    notes = [(rounding, share), (deferral, pending)]
+    notes = [(rounding, share), (deferral, max(pending, _forgotten_share(onto.rates, history - is_standard)))]
     if is_standard:
         notes.append(
             (f"its rule becomes sPyNNaker's {rule.timing}" + " with neuromodulation" * bool(rule.modulation), 0.0)

@@ -210,3 +210,10 @@ def test_recorded_weights_are_the_rounded_ones(target):
     """
     weights, written = axonc.run(compiled(text, target), 2)["w.weight"][0], np.array([10.01e-12, -7e-12, 9e-10])
     assert weights == pytest.approx(written, rel=2e-3, abs=0) and weights[0] != written[0]
+
+
+def test_a_noise_current_has_its_draws_from_step_0():
+    text = "dt = 1 ms; population cells[8] = lif(); inject noise_current(400 pA) -> cells; record cells.v"
+    network = axonc.loads(text)
+    expected, found = (axonc.run(subject, 2)["cells.v"] for subject in (network, axonc.compile(network, "spinnaker2")))
+    assert np.abs(found - expected).max() < 0.1 * expected.std()

@@ -146,7 +146,7 @@ def test_random_networks_are_exact(seed, target):
     ("text", "target", "options", "words"),
     [
         ("a -> b : all(), weight = 1 pA", "spinnaker2", {}, "bytes of a core's 69,632"),
-        ("a[0] -> b : all(), weight = 1 pA, delay = 50000 steps", "spinnaker", {}, "a delay extension reach 4,096"),
+        ("a[0] -> b : all(), weight = 1 pA, delay = 50000 steps", "spinnaker", {}, "a delay extension reach 36,864"),
         ("a -> b : all(), weight = 1 pA", "spinnaker", {"slowdown": 0.002}, "the budget is 400"),
     ],
 )
@@ -213,3 +213,21 @@ def test_a_burst_of_input_is_not_averaged_away():
     spikes[1, 700] = 1
     warnings = axonc.run(build, inputs={"s": spikes}).cost.warnings
     assert "would miss 1 of 6,000" in warnings[0] and any("would lose spikes" in warning for warning in warnings)
+
+
+@pytest.mark.slow
+def test_a_delay_that_no_extension_has_memory_for_is_emulated_but_not_loadable():
+    text = """
+        dt = 1 ms
+        population s[5] = spike_list([0, 4], [1, 3] * ms)
+        population cells[5] = lif_delta()
+        connect s -> cells : one_to_one(), weight = 30 mV, delay = 30000 steps
+        record cells.spikes
+    """
+    build = axonc.compile(axonc.loads(text), "spinnaker")
+    assert "delay extension has no memory" in build.summary["why_not_loadable"]
+    assert (
+        axonc.run(build, 30010)["cells.spikes"].tolist()
+        == axonc.run(build.network, 30010)["cells.spikes"].tolist()
+        != []
+    )
