@@ -52,11 +52,14 @@ def test_the_standard_networks_are_feasible(name, examples):
         ("[256] = lif()", "delay = 1500 ms, rule = triplet_stdp(tau_triplet = 900 ms)", {}),
         ("[1400] = lif_cond()", "delay = 1 ms", {"neurons_per_core": 700}),
         ("[2048] = lif_alpha()", "delay = 1 ms, rule = stdp()", {"neurons_per_core": 2048}),
+        ("[900] = lif()", "rule = rewarded_stdp(), reward = praise", {"neurons_per_core": 2048}),
+        ("[1024] = lif()", "delay = 2 ms, rule = rewiring(period = 2 ms, p_form = 0.006, p_weak = 0.006)", {}),
     ],
 )
 def test_the_fullest_cores_boot(cells, synapses, options):
     text = f"""
         population s[{options.get("neurons_per_core", 448)}] = poisson(5 Hz)
+        population praise[1] = poisson(5 Hz)
         population cells{cells}
         connect s -> cells : fixed_in(20), weight = 1 {"nS" if "cond" in cells else "pA"}, {synapses}
         connect s[:1] -> cells : all(), weight = 1 {"nS" if "cond" in cells else "pA"}
