@@ -15,6 +15,7 @@ from axonc.runtime.engines.native.convolutions import seen_by_bands
 from axonc.runtime.engines.native.memory import CACHE_LINE, Block, aligned, divide_up, storage
 
 _BATCH_BYTES = 24 << 20  # of states, signals and traces
+_SMALL_BATCH_BYTES = 4 << 20  # a batch is larger only if the weights are, since its trials share nothing else
 _MOST_TRIALS = 64  # in a batch; more gain nothing, and their inputs would leave the cache
 _SPARE_FRAMES = 8  # of working memory, by which a matrix product may run past its tile
 _WORD = np.dtype("<u4")
@@ -97,7 +98,10 @@ def batch_size(
         )
     if step * wanted.steps > _BATCH_BYTES:
         return Size(1, max(_BATCH_BYTES // step, 1))
-    trials = min(_BATCH_BYTES // (states + step * wanted.steps), _MOST_TRIALS)
+    weights = sum(
+        each.weights.weights.nbytes for stage in stages for layer in stage.layers for each in layer.connections
+    )
+    trials = min(min(max(weights, _SMALL_BATCH_BYTES), _BATCH_BYTES) // (states + step * wanted.steps), _MOST_TRIALS)
     batches = divide_up(wanted.trials, max(trials, 1))
     return Size(divide_up(wanted.trials, batches), wanted.steps)
 
@@ -202,7 +206,9 @@ class Batch:
         packed = connection.weights
         _, tile_places = layer.tile
         return structs.CONNECTION(
-            deliver=functions.delivery_function(connection, factor, model.is_input and model.payload is not None),
+            deliver=functions.delivery_function(
+                connection, layer.width, factor, model.is_input and model.payload is not None
+            ),
             source=source.block,
             delay=connection.delay,
             sums=sums,
@@ -214,7 +220,6 @@ class Batch:
             bands=seen_by_bands(packed.reach, layer.places, tile_places),
             inputs=connection.geometry.in_shape[0],
             area=len(packed.readers),
-            stored_taps=packed.weights.shape[3],
             lists=self._lists,
             capacity=self._capacity(connection),
             ends=self._ends,

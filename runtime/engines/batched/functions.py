@@ -55,8 +55,8 @@ def update_function(
     return _address(library.update)
 
 
-def delivery_function(connection: Connection, factor: np.dtype | None, is_fed_values: bool) -> int:
-    """`factor` is the type of what multiplies the weights, or None if the source sends single spikes."""
+def delivery_function(connection: Connection, width: int, factor: np.dtype | None, is_fed_values: bool) -> int:
+    """`width` is its layer's. `factor` is the type of what multiplies the weights, or None if that is always 1."""
     geometry = connection.geometry
     weight = connection.weights.weights.dtype
     batches, at_once = connection.tap_tables.taps.shape[1:3]
@@ -72,9 +72,12 @@ def delivery_function(connection: Connection, factor: np.dtype | None, is_fed_va
         lanes=connection.weights.lanes,
         is_gathered=connection.is_gathered,
         depth=None if connection.is_gathered else geometry.kernel_shape[1],
+        width=None if connection.is_gathered else width,
         row=c_type(connection.row_type),
         taps=batches * at_once,
         taps_at_once=at_once,
+        common=() if is_dense else connection.tap_tables.common,
+        stored_taps=connection.weights.weights.shape[3],
         is_dense=is_dense,
         may_multiply=is_dense and is_fed_values,
     )

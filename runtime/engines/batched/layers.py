@@ -6,7 +6,6 @@ one step of one trial, and a *tile* is the sums that are made at a time: some fr
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from axonc.compiler.ir.network import SYNAPSE, Network, Neurons, Population, Pro
 from axonc.compiler.ir.schedule import stages
 from axonc.compiler.ir.types import BOOL, F64, Array
 from axonc.compiler.transforms.kernel import Kernel, kernel_of
+from axonc.runtime.engines.batched.taps import TapTables, tap_tables
 from axonc.runtime.engines.native.convolutions import PackedKernel, cached_packing
 from axonc.runtime.engines.native.memory import aligned_copy, divide_up
 
@@ -30,19 +30,10 @@ _FEWER_LANES = 32  # where more would overfill the cache, or leave a matrix prod
 _CACHED_WEIGHTS = 1 << 17  # so many stay in the second-level cache
 _SMALL_TILE = 1 << 15  # sums; with the states they stay in that cache too
 _LARGE_TILE = 256  # places, over all frames; enough to share the cost of fetching weights that are not in the cache
-_MOST_TAPS_AT_ONCE = 3  # their places and lists stay in registers
-_FAR_OUTSIDE = -(2**31)  # an offset
 _LONGEST_DELAY = 64  # steps
 _MOST_POPULATIONS = 256  # with more, planning would take longer than it saves
 _LARGEST_MATRIX = 1 << 26  # weights
 _SPARSEST_MATRIX = 1 / 8  # the share of all pairs below which rows of synapses are quicker
-
-
-class TapTables(NamedTuple):
-    """Every input place has equally many taps, so that following a spike takes no branch."""
-
-    readers: Array  # [input place]: its first tap, and the output place from which offsets count
-    taps: Array  # [pattern, batch, tap]: the stored tap and the offset. Those of a batch are followed together
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +64,9 @@ class Connection:
         rows = self.geometry.in_shape[0] * self.weights.weights.shape[3]
         return np.dtype(np.uint16 if rows <= 1 << 16 else np.uint32)
 
-    @cached_property
+    @property
     def tap_tables(self) -> TapTables:
-        reach = self.weights.reach
-        counts = np.diff(reach.first)
-        batches = divide_up(max(counts.max(), 1), _MOST_TAPS_AT_ONCE)
-        each = batches * divide_up(max(counts.max(), 1), batches)
-        taps = np.tile(np.array([0, _FAR_OUTSIDE], np.int32), (len(counts), each, 1))
-        taps[np.arange(each) < counts[:, None]] = self.weights.reached
-        readers = np.column_stack([reach.pattern * each, reach.origin]).astype(np.int32)
-        return TapTables(readers, taps.reshape(len(counts), batches, -1, 2))
+        return tap_tables(self.weights)
 
     @property
     def longest_list(self) -> int:

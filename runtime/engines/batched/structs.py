@@ -29,7 +29,6 @@ CONNECTION = Struct(
     bands="const int32_t *",  # [band][2]: the range of input places that it may see
     inputs=_INT,  # channels
     area=_INT,  # the places of an input channel
-    stored_taps=_INT,  # of each input channel
     lists="void *",  # working memory: [place of the tile][capacity] entries
     capacity=_INT,
     ends="void *",  # working memory: where each list ends
