@@ -3,8 +3,9 @@
     python benchmarks/cnn_shapes.py --peer-python PYTHON [NETWORK ...]
 
 Both tools get one thread and the same frames in memory, and take turns. Each figure is the least CPU time of the turns.
-Ours is the whole of `axonc.run`, with every layer's spikes recorded. Its first run, which also packs the kernels, is
-shown apart. SpikingJelly's is its forward pass, in the fastest of its step modes and memory formats.
+Ours is the whole of `axonc.run`, with every layer's spikes recorded as bits. Shown apart are its first run, which also
+packs the kernels, and the time to turn all those bits into rows. SpikingJelly's is its forward pass, in the fastest of
+its step modes and memory formats.
 """
 
 import argparse
@@ -22,7 +23,7 @@ import axonc
 PEER = Path(__file__).resolve().with_name("cnn_spikingjelly.py")
 NETWORKS = ("dvs", "vgg", "quiet", "busy", "strided", "pointwise", "depthwise", "audio")
 NETWORKS += ("mlp", "signals", "many", "recurrent")
-TURNS = 3
+TURNS = 5
 
 
 def compare(name: str, peer_python: str, folder: Path) -> str:
@@ -52,9 +53,11 @@ def compare(name: str, peer_python: str, folder: Path) -> str:
             theirs.append(float(peer.stdout.readline()))
             ours.append(timed(network, frames)[0])
 
-    spikes = sum(recording.spike_totals.values())
+    started = time.process_time()
+    spikes = sum(map(len, recording.spikes.values()))
+    as_rows = time.process_time() - started
     updates = sum(network[layer].size for layer in recording.spikes) * recording.steps * recording.trials
-    times = f"{min(theirs):.3f} s | {min(ours):.3f} s | {first:.3f} s"
+    times = f"{min(theirs):.3f} s | {min(ours):.3f} s | {first:.3f} s | {as_rows:.3f} s"
     return f"| `{name}` | {spikes / updates:.1%} | {times} | {min(theirs) / min(ours):.1f}x |"
 
 
@@ -64,7 +67,8 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="an interpreter with torch, spikingjelly and nirtorch")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", axonc.AxoncWarning)
-    print("| Network | Firing | SpikingJelly | axonc | Its first run | Speed-up |\n|---|---|---|---|---|---|")
+    print("| Network | Firing | SpikingJelly | axonc | Its first run | All rows | Speed-up |")
+    print("|---" * 7 + "|")
     for name in arguments.networks:
         with tempfile.TemporaryDirectory() as folder:
             print(compare(name, arguments.peer_python, Path(folder)), flush=True)

@@ -215,6 +215,7 @@ class Batch:
             width=layer.width,
             adds=adds,
             weights=packed.weights,
+            is_cached=layer.has_cached_weights,
             readers=connection.tap_tables.readers,
             taps=connection.tap_tables.taps,
             bands=seen_by_bands(packed.reach, layer.places, tile_places),

@@ -29,7 +29,8 @@ _MOST_LANES = 64  # channels that are summed in registers at a time
 _FEWER_LANES = 32  # where more would overfill the cache, or leave a matrix product too few registers
 _CACHED_WEIGHTS = 1 << 17  # so many stay in the second-level cache
 _SMALL_TILE = 1 << 15  # sums; with the states they stay in that cache too
-_LARGE_TILE = 256  # places, over all frames; enough to share the cost of fetching weights that are not in the cache
+_LARGE_TILE = 512  # places, over all frames; enough to share the cost of fetching weights that are not in the cache
+_MOST_ENTRIES = 1 << 23  # that a tile's lists have room for
 _LONGEST_DELAY = 64  # steps
 _MOST_POPULATIONS = 256  # with more, planning would take longer than it saves
 _LARGEST_MATRIX = 1 << 26  # weights
@@ -70,7 +71,9 @@ class Connection:
 
     @property
     def longest_list(self) -> int:
-        return min(self.geometry.n_pre, math.prod(self.geometry.kernel_shape[1:]))
+        """A place hears each source once. The spare list may get all the taps of one spike."""
+        geometry = self.geometry
+        return max(min(geometry.n_pre, math.prod(geometry.kernel_shape[1:])), math.prod(geometry.window))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +94,14 @@ class Layer:
         return self.population.size // self.channels
 
     @property
+    def has_cached_weights(self) -> bool:
+        return sum(each.weights.weights.size for each in self.connections) <= _CACHED_WEIGHTS
+
+    @property
     def tile(self) -> tuple[int, int]:
         """The frames and the places of a tile."""
-        fits_cache = sum(each.weights.weights.size for each in self.connections) <= _CACHED_WEIGHTS
-        most = max(_SMALL_TILE // self.width, 1) if fits_cache else _LARGE_TILE
+        most = max(_SMALL_TILE // self.width, 1) if self.has_cached_weights else _LARGE_TILE
+        most = min(most, max(_MOST_ENTRIES // max(each.longest_list for each in self.connections), 1))
         if self.places <= most:
             return most // self.places, self.places
         return 1, min(divide_up(most, PLACES_PER_WORD) * PLACES_PER_WORD, self.places)

@@ -24,6 +24,7 @@ CONNECTION = Struct(
     width=_INT,  # the cells of a place
     adds=_INT,  # whether an earlier connection has begun these sums
     weights="const void *",  # as in `PackedKernel`
+    is_cached=_INT,  # whether they stay in the cache from one tile to the next
     readers="const int32_t *",  # as in `TapTables`, like the next
     taps="const int32_t *",
     bands="const int32_t *",  # [band][2]: the range of input places that it may see

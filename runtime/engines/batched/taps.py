@@ -1,4 +1,4 @@
-"""Tells the C where the spike of each input place leads. Following spikes takes about as long as adding their weights."""
+"""Tells the C where the spike of each input place leads, which takes about as long as adding its weights."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary

@@ -8,7 +8,7 @@ import pytest
 import axonc
 from axonc.compiler.diagnostics import InputError
 from axonc.compiler.ir.convolution import convolution
-from axonc.runtime.engines.batched import batch, layers
+from axonc.runtime.engines.batched import batch, layers, taps
 from axonc.runtime.engines.native.session import NativeSession
 from support.mixed import assert_same
 
@@ -92,6 +92,7 @@ def random_input(seed, shape):
 
 
 def check(seed, folder, monkeypatch):
+    monkeypatch.setattr(taps, "_COMMON_SHARE", seed % 2)
     network, shape = random_network(seed, folder)
     options = {"inputs": {"layer0": random_input(seed, shape)}, "steps": 7 + seed % 4 // 3 * 2}
     expected = axonc.run(network, engine="reference", **options)
@@ -100,6 +101,8 @@ def check(seed, folder, monkeypatch):
         if cramped:
             monkeypatch.setattr(batch, "_BATCH_BYTES", int(10 ** (3 + seed % 5 / 2)))
             monkeypatch.setattr(layers, "_SMALL_TILE", 200)
+            monkeypatch.setattr(layers, "_CACHED_WEIGHTS", 500)
+            monkeypatch.setattr(layers, "_LARGE_TILE", 40)
         found = axonc.run(network, threads=1 + cramped, **options)
         assert found.spike_totals == expected.spike_totals
         found = pickle.loads(pickle.dumps((found.arrays, found.counts)))
@@ -108,7 +111,7 @@ def check(seed, folder, monkeypatch):
         assert_same(expected.counts, found[1])
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
 def test_random_layers(seed, tmp_path, monkeypatch):
     check(seed, tmp_path, monkeypatch)
 
