@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.codegen.c_printer import tables
+from axonc.compiler.codegen.c_printer import c_type, tables
 from axonc.compiler.ir.network import Network, Population
 from axonc.compiler.ir.types import Array
 from axonc.compiler.transforms.divergence import FAULT
@@ -262,9 +262,9 @@ class Batch:
         bits = words.reshape(-1, words.shape[-1]).view(np.uint8)
         if signal.factors is None or signal.factors.dtype.kind == "f":
             return Sent(bits, None)
-        counts = np.empty(np.bitwise_count(words.view(np.uint64)).sum(), np.int32)
-        in_bytes = signal.factors.itemsize == 1
-        functions.driver().list_counts(signal.block.address, self._clock.address, in_bytes, counts.ctypes.data)
+        counts = np.empty(np.bitwise_count(words.view(np.uint64)).sum(), signal.factors.dtype)
+        list_counts = getattr(functions.driver(), f"list_{c_type(counts.dtype)}")
+        list_counts(signal.block.address, self._clock.address, counts.ctypes.data)
         return Sent(bits, counts)
 
     def trace(self, population: str, state: str) -> Array:

@@ -32,7 +32,7 @@ def _address(function: Any) -> int:
 def driver() -> ctypes.CDLL:
     library = _library("advance.c.j2")
     library.advance_stage.argtypes = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
-    library.list_counts.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+    library.list_uint8_t.argtypes = library.list_int32_t.argtypes = (ctypes.c_void_p,) * 3
     return library
 
 
