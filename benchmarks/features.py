@@ -1,6 +1,6 @@
 """Times rate neurons, gap junctions, the library's learning rules and sweeps beside the quickest peer for each.
 
-    python benchmarks/features.py [--brian2-python PYTHON] [--seed N] [CASE ...]
+    python benchmarks/features.py [--brian2-python PYTHON] [--seed N] [--sizes small large] [CASE ...]
 
 The seed draws a small and a large size for each case. Times are medians of CPU seconds on one thread, without either
 side's compilation. The peer is Brian2's standalone mode, and NumPy or SciPy for rate neurons. The last column has a
@@ -98,11 +98,11 @@ class Timing(NamedTuple):
     figure: float  # the mean spikes of a neuron, or the mean rate of rate neurons
 
 
-def sizes(seed: int) -> list[Size]:
+def sizes(seed: int) -> dict[str, Size]:
     generator = np.random.default_rng(seed)
     small = Size(*map(int, generator.integers([30, 20], [80, 40])), steps=50_000)
     large = Size(*map(int, generator.integers([1000, 200], [2000, 400])), steps=1_000)
-    return [small, large]
+    return {"small": small, "large": large}
 
 
 def timed(run: Callable[[], float]) -> Timing:
@@ -190,10 +190,11 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=cases, help=", ".join(cases))
     parser.add_argument("--brian2-python", help="an interpreter that has Brian2")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sizes", nargs="+", choices=["small", "large"], default=["small", "large"])
     options = parser.parse_args()
     heading("Case", "Neurons", "axonc", "Peer", "Ratio", "Figure of each")
     for case in options.cases:
-        for size in sizes(options.seed):
+        for size in map(sizes(options.seed).get, options.sizes):
             ours, theirs = compare(case, size, options.brian2_python)
             beside = ["", "", f"{ours.figure:.3g}"]
             if theirs:
