@@ -19,6 +19,7 @@ from axonc.compiler.ir.types import I32, Array
 from axonc.compiler.transforms.kernel import kernel_of
 from axonc.compiler.transforms.rule_kernel import rule_kernel_of
 from axonc.runtime import toolchain
+from axonc.runtime.engines.native.idle_synapses import skipping_idle_synapses
 from axonc.runtime.engines.native.memory import aligned_copy, padded
 from axonc.runtime.engines.native.plastic import PlasticPart
 from axonc.runtime.engines.native.plastic_variant import PlasticVariant
@@ -157,7 +158,7 @@ class CompiledNetwork:
         rings = self.network.channels_of(projection)
         pre, post, reward = map(self._payload_type, projection.event_populations)
         variant = PlasticVariant(
-            rule_kernel_of(projection),
+            skipping_idle_synapses(rule_kernel_of(projection)),
             split=len(rings) > 1,
             dendritic=projection.plasticity.axonal is not None,
             payloads=(pre, post, reward),

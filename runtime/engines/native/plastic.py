@@ -14,6 +14,7 @@ from axonc.compiler.ir.axons import Axons
 from axonc.compiler.ir.rule import WEIGHT, State
 from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.native import structs
+from axonc.runtime.engines.native.idle_synapses import SETTLED
 from axonc.runtime.engines.native.memory import Block, aligned, aligned_copy, storage
 from axonc.runtime.engines.native.plastic_variant import PlasticVariant
 from axonc.runtime.engines.native.queues import read_flight, write_flight
@@ -102,12 +103,12 @@ class PlasticState:
         self._constants = {
             name: np.zeros((), storage(constant.type.dtype)) for name, constant in self._kernel.constants.items()
         }
-        self.tune({})
 
         # Each of these has an entry for each part.
         self.blocks: list[Block] = []
         self._states: list[dict[str, Array]] = []
         self._queues: list[Array] = []
+        self.tune({})
         tables = [np.ascontiguousarray(table.array) for table in variant.tables]
         for part in parts:
             self._allocate(part, links, tables)
@@ -133,6 +134,13 @@ class PlasticState:
         self._params |= params
         for name, value in self._kernel.constant_values(self._params, self._dt).items():
             self._constants[name][...] = value
+        self._unsettle()
+
+    def _unsettle(self) -> None:
+        """The next update must visit every synapse, since weights or their bounds are new."""
+        for states in self._states:
+            if SETTLED in states:
+                states[SETTLED][:] = 0
 
     def forget(self) -> None:
         """Restores every state, including what was learned."""
@@ -158,6 +166,7 @@ class PlasticState:
             copies = {}
             for name, state in self._kernel.rule.states.items():
                 copies[name] = states[name][part.places] if state.scope == "synapse" else states[name].copy()
+            copies.pop(SETTLED, None)  # it is this engine's own, and no part of the rule
             snapshots.append(PlasticSnapshot(part.axons, copies, read_flight(queue, step, part.is_graded)))
         return snapshots
 
@@ -169,6 +178,7 @@ class PlasticState:
                 states[name][:] = values[name][part.order] if is_of_synapses else values[name]
             write_flight(queue, step, part.is_graded, flight)
             block["stale"] = 1
+        self._unsettle()
 
     def _synapse_state(self, name: str) -> State:
         state = self._kernel.rule.states[name]
@@ -192,3 +202,4 @@ class PlasticState:
         for number, part in enumerate(self.parts):
             self._states[number][name][part.places] = values[bounds[number] : bounds[number + 1]]
             self.blocks[number]["stale"] = 1
+        self._unsettle()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import axonc
 from axonc.compiler import store
 from axonc.compiler.ir import sources
 from axonc.compiler.ir.connectors import AllToAll, FixedIn, Random
@@ -29,6 +30,9 @@ from axonc.compiler.ir.rule import (
 )
 from axonc.compiler.ir.types import F64, I32, U32
 from axonc.compiler.ir.verify import InvalidNetwork, verify
+from axonc.compiler.transforms.rule_kernel import rule_kernel_of
+from axonc.nn import pA
+from axonc.runtime.engines.native.idle_synapses import SETTLED, skipping_idle_synapses
 from axonc.runtime.engines.native.session import NativeSession
 from axonc.runtime.engines.reference import ReferenceSession
 from support.ir import leaky, listed, population
@@ -295,3 +299,34 @@ def test_the_verifier_holds_a_rule_to_its_scopes(change, fault):
     feed = replace(listed("feed", cells, cells, [0], [1], 0.5), plasticity=Plasticity(rule))
     with pytest.raises(InvalidNetwork, match=fault):
         verify(Network(0.001, (cells,), (feed,)))
+
+
+def test_skipping_idle_synapses_changes_no_weight():
+    """Weights start outside their bounds and are written outside them, and the shrinking is turned on and off."""
+    network = axonc.loads("""
+        population inputs[30] = coin(0.02)
+        population cells[8] = lif(i_offset = 250 pA)
+        connect inputs -> cells as feed : all(), weight = uniform(0 pA, 90 pA), rule = triplet_stdp(w_max = 60 pA)
+    """)
+
+    def weights(engine):
+        with axonc.Loop(network, engine=engine) as loop:
+            changes = [
+                lambda: None,
+                lambda: loop.write("feed.weight", np.linspace(-10, 100, 240) * pA),
+                lambda: loop.set("feed", w_max=40 * pA),
+                lambda: loop.set("feed", shrink=0.001),
+                lambda: loop.set("feed", shrink=0),
+                lambda: loop.change(loop.present),
+                loop.reset,
+            ]
+            history = []
+            for change in changes:
+                change()
+                for steps in (1, 60):
+                    loop.run(steps)
+                    history.append(loop.read("feed.weight"))
+            return history
+
+    assert SETTLED in skipping_idle_synapses(rule_kernel_of(network.plastic["feed"])).rule.states
+    np.testing.assert_array_equal(weights("native"), weights("reference"))
