@@ -54,13 +54,14 @@ from axonc.report.description.build import checked, compiled
 from axonc.report.description.comparison import compared
 from axonc.report.description.run import ran
 from axonc.report.description.validation import validated
-from axonc.targets import TARGETS
+from axonc.targets import TARGETS, target_class
 
 if TYPE_CHECKING:
     from axonc.cli.expectation import Expectation
     from axonc.cli.metrics import InferenceCost
     from axonc.runtime.checks.metrics import Metrics as Measured
 
+_OPTIONS_OF_ALL = {"objective", "chips"}  # with --target all, these go to every target that has them
 app = typer.Typer(
     help="Compiles one neural network to several chips, and checks every build.",
     no_args_is_help=True,
@@ -353,10 +354,11 @@ def validate(
         text.show(comparison_dict(outcomes) | _asked_for(expectation, cost), json, compared)
         raise _verdict([outcome.passed for outcome in fitting.values()], expectation)
 
-    def build_for(target: str, out: Path | None) -> axonc.Build:
-        return axonc.compile(
-            network, target, out, options=assignments(options, "-O"), machine=machine, inputs=fed, trials=trials
-        )
+    def build_for(name: str, out: Path | None) -> axonc.Build:
+        given = assignments(options, "-O")
+        if target == "all" and not target_class(name).has_objectives:
+            given = {}
+        return axonc.compile(network, name, out, options=given, machine=machine, inputs=fed, trials=trials)
 
     if subject.is_dir():
         build = read_build(subject, model_options.by_flag | {"-O": options, "--machine": machine, "-o": out})
@@ -367,8 +369,9 @@ def validate(
         if target is None:
             raise InputError("validating a model needs a --target", help=f"choose from {', '.join(TARGETS)}, or all")
         if target == "all":
-            if options or machine:
-                raise InputError("-O and --machine belong to one target", help="name it in place of all")
+            if machine or assignments(options, "-O").keys() - _OPTIONS_OF_ALL:
+                help = "name it in place of all, which takes only -O objective and -O chips"
+                raise InputError("-O and --machine belong to one target", help=help)
             compare_all()
         build = build_for(target, out)
 

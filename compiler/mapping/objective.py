@@ -70,8 +70,8 @@ def choose(
 
 
 def _halving(cores: range) -> Iterator[int]:
-    """All the cores, half of them, and so on. Fewer cores send fewer messages, and may meet sooner at a barrier."""
+    """All the cores, half of them, and so on down to the fewest. Fewer cores send fewer messages."""
     count = cores.stop - 1
     while count in cores:
         yield count
-        count //= 2
+        count = cores.start if cores.start < count < 2 * cores.start else count // 2

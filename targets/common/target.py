@@ -89,6 +89,7 @@ class Target(ABC, Generic[Plan]):
     has_current_sources = False
     loads_without_synapses = False  # whether `load` and `floorplan` work on a build that is only mapped
     couplings = Couplings()  # which of the kinds in docs/guides/coupling.md `lower` takes
+    has_objectives = False  # whether it takes the options of `ObjectiveOptions`
     learns = False  # whether `lower` takes projections that have a rule; see docs/internals/adding-a-target.md
 
     @abstractmethod

@@ -50,6 +50,7 @@ class Plan(NamedTuple):
 
 class Loihi(Target[Plan]):
     learns = True
+    has_objectives = True
     format_version = 2
 
     def __init__(self, name: str, options: Mapping[str, object], machine: Path | None) -> None:

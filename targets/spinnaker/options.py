@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from axonc.compiler.mapping.objective import ObjectiveOptions
+
 
 @dataclass(frozen=True)
-class Options:
+class Options(ObjectiveOptions):
     neurons_per_core: int | None = field(default=None, metadata={"minimum": 1, "maximum": 2048})
     slowdown: float | None = field(default=None, metadata={"minimum": 1e-3})  # the cycle budget, in real-time steps
     assumed_rate: float = 10.0  # Hz, of neurons and inputs that no calibration run has seen

@@ -10,7 +10,9 @@ import numpy as np
 from axonc.compiler.diagnostics import DoesNotFit, InputError
 from axonc.compiler.ir.network import Network, Population
 from axonc.compiler.lowered import Calibration, Lowered
+from axonc.compiler.mapping.objective import choose
 from axonc.compiler.transforms.bias_currents import Bias
+from axonc.compiler.transforms.renumber import renumbered
 from axonc.targets.common.engine_only import Couplings
 from axonc.targets.common.firmware import HasFirmware
 from axonc.targets.common.options import configure, read_json
@@ -23,7 +25,7 @@ from axonc.targets.spinnaker.format.s1615 import LARGEST, ONE
 from axonc.targets.spinnaker.hardware import PROFILES
 from axonc.targets.spinnaker.lower.network import lower
 from axonc.targets.spinnaker.map.machine_choice import MachineChoice
-from axonc.targets.spinnaker.map.plan import Plan, make_plan
+from axonc.targets.spinnaker.map.plan import Plan, Planner
 from axonc.targets.spinnaker.map.routed import with_any_sources, without_modulators
 from axonc.targets.spinnaker.options import Options
 
@@ -36,6 +38,7 @@ class Spinnaker(Target[Plan], HasFirmware):
     format_version = 2
     loads_without_synapses = True
     learns = True
+    has_objectives = True
     couplings = Couplings(dendritic="lowered")
 
     def __init__(self, name: str, options: Mapping[str, object], machine: Path | None) -> None:
@@ -73,8 +76,18 @@ class Spinnaker(Target[Plan], HasFirmware):
     def map(self, lowered: Lowered) -> tuple[Plan, Footprint]:
         network = without_modulators(lowered.network)
         routed = replace(lowered, network=with_any_sources(network))
-        plan, footprint = make_plan(routed, self.profile, self.options, self.machine)
-        plan = replace(plan, network=network)
+        planner = Planner(routed, self.profile, self.options, self.machine)
+        packed = planner.packed()
+        chips = self.options.allowed_chips(packed[1].chips)
+
+        def spread_over(cores: int) -> tuple[Plan, Footprint] | None:
+            spread = planner.spread(cores)
+            return spread if spread and spread[1].chips <= chips else None
+
+        # The same cores may be quicker too, since `cores` keeps to real time.
+        cores = range(packed[1].cores, max(chips * packed[0].mapping.cores_of_a_chip, packed[1].cores) + 1)
+        plan, footprint = choose(self.options.objective, packed, cores, spread_over, lambda built: built[1].estimate)
+        plan = replace(plan, network=renumbered(network, plan.orders) if plan.orders else network)
         return plan, replace(footprint, why_not_loadable=why_not_loadable(plan))
 
     def emit(self, plan: Plan, folder: Path, *, synapses: bool) -> Any:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from axonc.compiler.diagnostics import DoesNotFit
+from axonc.compiler.mapping.objective import ObjectiveOptions
 from axonc.targets.upmem.hardware import SIMULATOR_IDS, Profile
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(ObjectiveOptions):
     dpus: int | None = field(default=None, metadata={"minimum": 1})  # None lets the compiler choose
     chip: Literal["v1A", "v1B"] = "v1B"
     tasklets: int = field(default=16, metadata={"minimum": 1, "maximum": 24})  # fewer if WRAM has no room

@@ -29,6 +29,7 @@ class Upmem(Target[Plan]):
     takes_large_counts = True
     sends_currents_as = "values"
     learns = True
+    has_objectives = True
     couplings = Couplings(maximum="lowered", target_states="lowered", dendritic="lowered")
     format_version = 2
 

@@ -8,12 +8,14 @@ partitioner looks for the fewest cores that hold the network, and then for the f
     search.py      how many cores
     bisect.py      a first division into that many, by multilevel recursive bisection
     refine.py      moves of single neurons, which save messages and bring every core within its limits
+    contiguous.py  the result as a new numbering, for a chip whose cores hold consecutive neurons
 
 Where synapses are drawn by a rule, one numbering is as good as another. `line.py` then cuts the neurons in the order
 that they have, and `slices.py` does so without drawing a synapse.
 """
 
 from axonc.compiler.mapping.partition.chip import Chip, Needs
+from axonc.compiler.mapping.partition.contiguous import order_by_main_destination, order_by_sources, order_within_cores
 from axonc.compiler.mapping.partition.hypergraph import HOST, Hypergraph, may_hide_structure
 from axonc.compiler.mapping.partition.line import Overfull, balance, cut_line
 from axonc.compiler.mapping.partition.search import fewest_cores, spread_over
@@ -30,6 +32,9 @@ __all__ = [
     "cut_line",
     "fewest_cores",
     "may_hide_structure",
+    "order_by_main_destination",
+    "order_by_sources",
+    "order_within_cores",
     "partition_blocks",
     "population_order",
     "spread_over",

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from axonc.compiler.arrays import distinct, ranges, stable_order, starts
+from axonc.compiler.arrays import distinct, ranges, starts
 from axonc.compiler.ir.connectors import OneToOne
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Projection
@@ -17,6 +17,9 @@ HOST = -1  # the neuron of a sender that takes no core
 _QUIETEST = 0.1  # of the mean rate, added to every sender's: one that was silent in calibration may yet fire
 _LEAST_LISTED_SHARE = 0.25  # of the synapses; with fewer in lists, the rules decide what a cut costs
 
+# Even a random network gains from a good division, if its senders have few targets and it is small enough to try.
+_SPARSE_PINS = 24
+_MOST_RANDOM_PINS = 1_000_000
 # The test for structure looks at a few neurons, and at some of the sources of each.
 _PROBED_NEURONS = 96
 _PROBED_SOURCES = 24
@@ -68,8 +71,12 @@ class Hypergraph:
 
     @cached_property
     def inputs(self) -> Array:
-        """The edges that reach each neuron, end to end."""
-        return np.asarray(self.edge_of_pin[stable_order(self.pins, self.neurons)])
+        """The edges that reach each neuron, end to end. Each neuron has the smallest first."""
+        by_size = np.argsort(self.sizes, kind="stable").astype(np.int32)
+        rank = np.argsort(by_size)
+        edge_bits = len(by_size).bit_length()
+        pairs = np.sort(self.pins.astype(np.int64) << edge_bits | rank[self.edge_of_pin])
+        return np.asarray(by_size[pairs & ((1 << edge_bits) - 1)])
 
     @cached_property
     def output(self) -> Array:
@@ -87,11 +94,11 @@ class Hypergraph:
             return np.ones(len(self.rate))
         return np.asarray((self.rate / mean_rate + _QUIETEST) / (1 + _QUIETEST))
 
-    def messages(self, core: Array) -> float:
-        """The weight of all the messages that one spike of each sender makes, given each neuron's core."""
-        cores = int(core.max()) + 1
-        reached = distinct(self.edge_of_pin.astype(np.int64) * cores + core[self.pins])
-        return float(self.weight[reached // cores].sum())
+    def is_worth_dividing(self) -> bool:
+        """Whether one division of the neurons can be much better than another."""
+        pins = len(self.pins)
+        is_sparse = pins <= min(_MOST_RANDOM_PINS, _SPARSE_PINS * int(np.count_nonzero(self.sizes)))
+        return pins > 0 and (is_sparse or self.has_structure())
 
     def has_structure(self) -> bool:
         """Whether senders that share one target share more of the others than they would by chance.

@@ -8,13 +8,20 @@ in annealing, which lets borders drift to better places. The last sweeps only em
 
 import numpy as np
 
+from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.types import Array
-from axonc.compiler.jit import helper, scalar_kernel
+from axonc.compiler.jit import helper, looping_helper, scalar_kernel
 from axonc.compiler.mapping.partition.chip import Needs
 from axonc.compiler.mapping.partition.hypergraph import Hypergraph
 
-# Work is counted in the cores that a sweep looks at, over all pins.
-_WORK = 50_000_000
+_WORK = 50_000_000  # of all sweeps, counted in the cores of edges that are looked at
+_LOOKUP_WORK = 8  # the most that one pin adds to that
+# A neuron looks through its smallest inputs until it has seen so many cores. Only the best few are then priced in full.
+_SURVEYED = 192
+_SHORTLIST = 2
+_CLOSE = 0.85  # a core is on that list only if it shares this much of what the neuron's own core does
+_REPAIR_WIDENING = 0.92  # that share falls by this factor in each sweep of a repair
+_FAR = 0.3  # below this share, the emptiest core is on the list too
 _FEWEST_SWEEPS = 4
 _MOST_SWEEPS = 24
 # Temperatures are in messages, and are for a neuron with one source. They grow with the root of its sources.
@@ -24,6 +31,8 @@ _COLD = 0.01
 _SOFT = 0.02
 _STIFF = 0.5
 _REPAIR_SWEEPS = 40
+_STALLED = 0.8  # a repair is given up if this share of the excess is left after so many more sweeps
+_PATIENCE = 8
 _REPAIR_STIFFENING = 1.6  # from one such sweep to the next
 _TOLERANCE_LEVELS = 1021  # a prime, so that a neuron meets other tolerances in each sweep
 _ROUNDING = 1e-9  # of a limit: what sums of real numbers may be off by
@@ -37,7 +46,7 @@ class Refiner:
         self.core = core.astype(np.int64)
         self._core_kind = core_kind.astype(np.int64)
         self.cores = len(core_kind)
-        # Each edge lists the cores that it reaches, with its pins on each, in the place of its pins.
+        # Each edge lists the cores that it reaches in ascending order, with its pins on each, in the place of its pins.
         self._reach = np.zeros(len(graph.sender), np.int64)
         self._slot_core = np.zeros(len(graph.pins), np.int32)
         self._slot_pins = np.zeros(len(graph.pins), np.int32)
@@ -48,15 +57,22 @@ class Refiner:
         """Fills the lists. Returns [neuron, 2]: its part of its core's sources, and of the messages from them."""
         graph = self.graph
         heard = np.zeros((graph.neurons, 2))
-        edges = (graph.first_pin, graph.pins, graph.rate)
+        residents = (stable_order(self.core, self.cores), starts(np.bincount(self.core)))
         lists = (self._reach, self._slot_core, self._slot_pins)
-        _tally.sized(3 * len(graph.pins))(edges, self.core, lists, np.zeros(self.cores, np.int64), heard)
+        self._reach[:] = 0
+        inputs = (graph.first_input, graph.inputs)
+        _tally.sized(3 * len(graph.pins))(residents, inputs, (graph.first_pin, graph.rate), lists, heard)
         self._heard: Array | None = heard
         return heard
 
     @property
     def messages(self) -> float:
         return float(self.graph.weight @ self._reach)
+
+    @property
+    def _work(self) -> int:
+        """That of one sweep over all neurons."""
+        return int(self.graph.sizes @ np.minimum(self._reach, _LOOKUP_WORK)) + self.graph.neurons
 
     def shares(self, needs: Needs) -> Array:
         """[neuron, resource]: what each neuron uses, if those on a core split the cost of shared sources."""
@@ -76,7 +92,7 @@ class Refiner:
     def improve(self, needs: Needs, room: Array) -> None:
         """Saves messages. `room` is [core, resource]: what each core may use. Some may still be a little over."""
         graph = self.graph
-        work = int(graph.sizes @ self._reach) + graph.neurons
+        work = self._work
         sweeps = int(np.clip(_WORK // work, _FEWEST_SWEEPS, _MOST_SWEEPS))
         temperatures = np.geomspace(_HOT, _COLD, sweeps) * np.sqrt(len(graph.pins) / graph.neurons)
         temperatures[-2:] = 0
@@ -90,21 +106,26 @@ class Refiner:
         for temperature, stiffness in zip(temperatures, stiffnesses, strict=True):
             shift = price / stiffness
             excess += shift
-            self._sweep(everyone, excess, scaled, stiffness, temperature, work)
+            self._sweep(everyone, excess, scaled, stiffness, temperature, _CLOSE, work)
             excess -= shift
             price = np.maximum(price + stiffness * excess / 2, 0)
 
     def repair(self, needs: Needs, room: Array) -> bool:
         """Moves neurons off the cores that are over, as cheaply as it can. Returns whether none is left."""
         excess, scaled = self._in_neurons(needs, room)
-        work_a_neuron = int(self.graph.sizes @ self._reach) // self.graph.neurons + 1
+        work_a_neuron = self._work // self.graph.neurons
+        everyone = np.argsort(self.core, kind="stable")
         stiffness = _STIFF
+        closeness = _CLOSE
+        totals: list[float] = []
         for _ in range(_REPAIR_SWEEPS):
+            totals.append(excess.clip(min=0).sum())
+            if not totals[-1] or (len(totals) > 2 * _PATIENCE and totals[-1] > _STALLED * totals[-_PATIENCE]):
+                break
             is_over = excess.max(axis=1) > 0
-            if not is_over.any():
-                return True
-            residents = np.flatnonzero(is_over[self.core])
-            self._sweep(residents, excess, scaled, stiffness, 0, work_a_neuron * len(residents))
+            residents = everyone[is_over[self.core[everyone]]]
+            self._sweep(residents, excess, scaled, stiffness, 0, closeness, work_a_neuron * len(residents))
+            closeness *= _REPAIR_WIDENING
             stiffness *= _REPAIR_STIFFENING
         return not (excess > 0).any()
 
@@ -115,7 +136,14 @@ class Refiner:
         return excess, Needs(*(np.ascontiguousarray(term / neuron_size) for term in needs))
 
     def _sweep(
-        self, neurons: Array, excess: Array, needs: Needs, stiffness: float, temperature: float, work: int
+        self,
+        neurons: Array,
+        excess: Array,
+        needs: Needs,
+        stiffness: float,
+        temperature: float,
+        closeness: float,
+        work: int,
     ) -> None:
         graph = self.graph
         # Quantiles of the exponential distribution: a loss of d is below a random one with probability exp(-d).
@@ -138,32 +166,39 @@ class Refiner:
             tuple(needs[1:]),
             (np.zeros((self.cores, 3)), np.zeros(self.cores + 1, np.int64), np.zeros(excess.shape[1])),
             float(stiffness),
+            closeness,
             tolerances,
         )
 
 
 @scalar_kernel
-def _tally(edges: tuple[Array, ...], core: Array, lists: tuple[Array, ...], pins_on: Array, heard: Array) -> None:
-    first_pin, pins, rate = edges
+def _tally(
+    residents: tuple[Array, ...],
+    by_neuron: tuple[Array, ...],
+    by_edge: tuple[Array, ...],
+    lists: tuple[Array, ...],
+    heard: Array,
+) -> None:
+    """Goes through the cores in order, so the slot that an edge has for the present core is always its last."""
+    neurons, first_neuron = residents
+    first_input, inputs = by_neuron
+    first_pin, rate = by_edge
     reach, slot_core, slot_pins = lists
-    for edge in range(len(reach)):
-        first = first_pin[edge]
-        stop = first
-        for pin in range(first, first_pin[edge + 1]):
-            home = core[pins[pin]]
-            if not pins_on[home]:
-                slot_core[stop] = home
-                stop += 1
-            pins_on[home] += 1
-        for pin in range(first, first_pin[edge + 1]):
-            neuron = pins[pin]
-            part = 1 / pins_on[core[neuron]]
-            heard[neuron, 0] += part
-            heard[neuron, 1] += part * rate[edge]
-        for slot in range(first, stop):
-            slot_pins[slot] = pins_on[slot_core[slot]]
-            pins_on[slot_core[slot]] = 0
-        reach[edge] = stop - first
+    for core in range(len(first_neuron) - 1):
+        for neuron in neurons[first_neuron[core] : first_neuron[core + 1]]:
+            for edge in inputs[first_input[neuron] : first_input[neuron + 1]]:
+                last = first_pin[edge] + reach[edge] - 1
+                if not reach[edge] or slot_core[last] != core:
+                    reach[edge] += 1
+                    last += 1
+                    slot_core[last] = core
+                    slot_pins[last] = 0
+                slot_pins[last] += 1
+        for neuron in neurons[first_neuron[core] : first_neuron[core + 1]]:
+            for edge in inputs[first_input[neuron] : first_input[neuron + 1]]:
+                part = 1 / slot_pins[first_pin[edge] + reach[edge] - 1]
+                heard[neuron, 0] += part
+                heard[neuron, 1] += part * rate[edge]
 
 
 @scalar_kernel
@@ -176,6 +211,7 @@ def _move_neurons(
     needs: tuple[Array, ...],
     scratch: tuple[Array, ...],
     stiffness: float,
+    closeness: float,
     tolerances: Array,
 ) -> None:
     """Gives each of the neurons its best move, if that loses less than its tolerance."""
@@ -191,25 +227,47 @@ def _move_neurons(
 
         # For each core, the neuron's inputs that it gets anyway: their number, their rate and their weight.
         found = 0
+        surveyed = 0
         all_sources = 0.0
         all_rate = 0.0
-        for at in range(first_input[neuron], first_input[neuron + 1]):
+        at = first_input[neuron]
+        while at < first_input[neuron + 1] and surveyed < _SURVEYED:
             edge = inputs[at]
-            edge_rate = rate[edge]
-            edge_weight = weight[edge]
+            at += 1
+            surveyed += reach[edge]
             all_sources += 1
-            all_rate += edge_rate
+            all_rate += rate[edge]
             for slot in range(first_pin[edge], first_pin[edge] + reach[edge]):
                 there = slot_core[slot]
                 if there == here and slot_pins[slot] == 1:
                     continue
-                if shared[there, 0] == 0:
+                if shared[there, 0] == 0 and there != here:
                     candidates[found] = there
                     found += 1
                 shared[there, 0] += 1
-                shared[there, 1] += edge_rate
-                shared[there, 2] += edge_weight
-        candidates[found] = emptiest[core_kind[here]]
+                shared[there, 1] += rate[edge]
+                shared[there, 2] += weight[edge]
+        spare = emptiest[core_kind[here]]
+        is_surveyed = at == first_input[neuron + 1]
+        if not is_surveyed:
+            found = _keep_shortlist(candidates, found, shared, core_kind, here, closeness)
+        if (is_surveyed or closeness < _FAR) and shared[spare, 0] == 0 and spare != here:
+            candidates[found] = spare
+            found += 1
+        if not found:  # then no move will be made, and the other inputs do not matter
+            at = first_input[neuron + 1]
+        candidates[found] = here
+        found += 1
+        for edge in inputs[at : first_input[neuron + 1]]:
+            all_sources += 1
+            all_rate += rate[edge]
+            for candidate in range(found):
+                there = candidates[candidate]
+                slot = _slot_of(there, first_pin[edge], reach[edge], slot_core)
+                gets_it = (slot_core[slot] == there) & (slot_pins[slot] > (there == here))
+                shared[there, 0] += gets_it
+                shared[there, 1] += gets_it * rate[edge]
+                shared[there, 2] += gets_it * weight[edge]
 
         # What the neuron takes of a core that hears none of its sources, and what its leaving would relieve.
         destinations = 0
@@ -226,7 +284,7 @@ def _move_neurons(
 
         best = here
         best_gain = -tolerances[neuron % len(tolerances)]
-        for candidate in range(found + 1):
+        for candidate in range(found):
             there = candidates[candidate]
             gain = shared[there, 2] - shared[here, 2] + stiffness * relief
             if gain <= best_gain or there == here or core_kind[there] != core_kind[here]:
@@ -261,22 +319,57 @@ def _penalty(excess: float) -> float:
     return over * over
 
 
-@helper
+@looping_helper
+def _keep_shortlist(candidates: Array, found: int, shared: Array, core_kind: Array, here: int, closeness: float) -> int:
+    """Puts first the cores of the right kind that share the most, forgets the others, and returns how many are kept."""
+    kept = 0
+    while kept < _SHORTLIST:
+        best = -1
+        for other in range(kept, found):
+            is_better = best < 0 or shared[candidates[other], 2] > shared[candidates[best], 2]
+            if is_better and core_kind[candidates[other]] == core_kind[here]:
+                best = other
+        if best < 0 or shared[candidates[best], 2] < closeness * shared[here, 2]:
+            break
+        candidates[kept], candidates[best] = candidates[best], candidates[kept]
+        kept += 1
+    for other in range(kept, found):
+        for column in range(3):
+            shared[candidates[other], column] = 0.0
+    return kept
+
+
+@looping_helper
+def _slot_of(core: int, first: int, reach: int, slot_core: Array) -> int:
+    """The last slot of an edge whose core is not above this one, or else its first."""
+    slot = first
+    left = reach
+    while left > 1:
+        half = left >> 1
+        slot += half * (slot_core[slot + half] <= core)
+        left -= half
+    return slot
+
+
+@looping_helper
 def _move_pin(first: int, reach: int, slot_core: Array, slot_pins: Array, old: int, new: int) -> int:
     """Updates the list of one edge, and returns how many more cores it now reaches."""
     stop = first + reach
-    slot = first
-    while slot_core[slot] != old:
-        slot += 1
+    slot = _slot_of(old, first, reach, slot_core)
     slot_pins[slot] -= 1
-    if not slot_pins[slot]:  # the last slot fills the gap
+    if not slot_pins[slot]:
         stop -= 1
-        slot_core[slot] = slot_core[stop]
-        slot_pins[slot] = slot_pins[stop]
-    slot = first
-    while slot < stop and slot_core[slot] != new:
-        slot += 1
-    if slot == stop:
+        for later in range(slot, stop):
+            slot_core[later] = slot_core[later + 1]
+            slot_pins[later] = slot_pins[later + 1]
+
+    slot = _slot_of(new, first, stop - first, slot_core)
+    if stop == first or slot_core[slot] != new:
+        slot = stop
+        while slot > first and slot_core[slot - 1] > new:
+            slot_core[slot] = slot_core[slot - 1]
+            slot_pins[slot] = slot_pins[slot - 1]
+            slot -= 1
         slot_core[slot] = new
         slot_pins[slot] = 0
         stop += 1

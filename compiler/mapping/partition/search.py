@@ -5,6 +5,7 @@ number of cores is a fixed point: the neurons are divided, the division shows wh
 number to try. It also shows what each neuron weighs, for a better balance in the next division.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -29,9 +30,6 @@ _SEEDED_PINS = 2_000_000  # METIS is tried with as many seeds as make up this ma
 _MOST_SEEDS = 4  # up to this many
 _TIME_SLACK = 1.03  # when work is spread, a core may take this many times the mean
 _ROUNDING = 1e-9  # what sums of real numbers may be off by
-# Even a random network gains from a good division, if its senders have few targets and it is small enough to try.
-_SPARSE_PINS = 24
-_MOST_RANDOM_PINS = 1_000_000
 _LIGHTEST = 1e-9  # of a core: what a neuron that needs nothing weighs
 
 
@@ -43,11 +41,9 @@ class _Trial(NamedTuple):
 
 def fewest_cores(chip: Chip) -> Array | None:
     """Each neuron's core, on as few as can be found. None if no division fits, or the order cannot matter."""
-    graph = chip.graph
-    needs = chip.needs(1)
-    is_sparse = len(graph.pins) <= min(_MOST_RANDOM_PINS, _SPARSE_PINS * int(np.count_nonzero(graph.sizes)))
-    if not (is_sparse or graph.has_structure()):
+    if not chip.graph.is_worth_dividing():
         return None
+    needs = chip.needs(1)
     divider = Divider(chip)
     enough: _Trial | None = None
     cores = np.ceil(divider.needed(needs, needs.neuron) - _ROUNDING).clip(1, divider.sizes)
@@ -112,7 +108,7 @@ def spread_over(chip: Chip, packed: Array, cores: int, costs: CostModel, work: O
         shares = refiner.shares(needs)
         load = _even_load(shares, needs.capacity, limits, cores)
         counts = _apportion(np.bincount(chip.kind, load), cores, fewest).clip(max=divider.sizes)
-        refiner = divider.divide(load, counts, seeds=1)
+        refiner = divider.divide(load, counts)
 
     busiest = refiner.use(needs)[:, limits:].max(axis=1)
     pace = _TIME_SLACK * max(busiest.mean(), refiner.shares(needs)[:, limits:].max())
@@ -157,8 +153,9 @@ class Divider:
         self._chip = chip
         self._members = grouped(chip.kind, int(chip.kind.max()) + 1)
         self.sizes = np.array([len(members) for members in self._members])
-        self._bisectors = [Bisector(chip.graph, members) for members in self._members]
-        self._seeds = int(np.clip(_SEEDED_PINS // max(len(chip.graph.pins), 1), 1, _MOST_SEEDS))
+        # Each way to make a graph has a bisector for each kind. The first division shows which way is better.
+        self._ways = [[Bisector(chip.graph, own, stars=stars) for own in self._members] for stars in (True, False)]
+        self.seeds = int(np.clip(_SEEDED_PINS // max(len(chip.graph.pins), 1), 1, _MOST_SEEDS))
         self._shares = chip.needs(1).neuron
         self._correction = np.ones(self._shares.shape[1])  # of what the chip says that a neuron needs
 
@@ -180,25 +177,31 @@ class Divider:
         totals = np.array([shares[members].sum(axis=0) for members in self._members])
         return np.asarray((totals / needs.capacity).max(axis=1))
 
-    def divide(self, load: Array, cores: Array, seeds: int) -> Refiner:
-        """The division with the fewest messages, of those from so many seeds. `cores` has those of each kind."""
+    def divide(self, load: Array, cores: Array, seeds: int = 1, room: Array | None = None) -> Refiner:
+        """The division with the fewest messages, of those from so many seeds. `cores` has those of each kind.
+
+        The cores of a kind get equal loads, unless `room` gives each its own.
+        """
         core_kind = np.repeat(np.arange(len(cores)), cores)
         first_core = starts(cores)
+        shares = np.split(np.ones(len(core_kind)) if room is None else room, first_core[1:-1])
         best = None
-        for seed in range(seeds):
+        for seed, bisectors in product(range(seeds), self._ways):
             core = np.zeros(len(load), np.int64)
             for kind, members in enumerate(self._members):
-                part = self._bisectors[kind].divide(load[members] + _LIGHTEST, np.ones(cores[kind]), seed)
+                part = bisectors[kind].divide(load[members] + _LIGHTEST, shares[kind], seed)
                 core[members] = first_core[kind] + part
             refiner = Refiner(self._chip.graph, core, core_kind)
             if best is None or refiner.messages < best.messages:
                 best = refiner
+                best_way = bisectors
         assert best
+        self._ways = [best_way]
         return best
 
     def attempt(self, cores: Array) -> _Trial:
         capacity = self.needs(int(cores.sum())).capacity
-        refiner = self.divide(_scarce_share(self._shares / capacity), cores, seeds=1)
+        refiner = self.divide(_scarce_share(self._shares / capacity), cores)
         self.calibrate(refiner)
         needs = self.needs(refiner.cores)
         self._shares = refiner.shares(needs)
@@ -206,8 +209,8 @@ class Divider:
         if (self.needed(needs, hoped) > cores * (1 + _ROUNDING)).any():
             return _Trial(cores, self.needed(needs, hoped), None)
 
-        if self._seeds > 1:
-            refiner = self.divide(_scarce_share(self._shares / needs.capacity), cores, self._seeds)
+        if self.seeds > 1:
+            refiner = self.divide(_scarce_share(self._shares / needs.capacity), cores, self.seeds)
         room = np.tile(needs.capacity, (refiner.cores, 1))
         refiner.improve(needs, room)
         fits, used = self.settle(refiner, needs, room, len(needs.capacity))
@@ -222,15 +225,17 @@ class Divider:
         """
         capacity = needs.capacity[:limits]
         room = room.copy()
+        is_corrected = False
         for _ in range(_CORRECTIONS):
-            refiner.repair(needs, room)
+            is_repaired = refiner.repair(needs, room)
             estimated = refiner.use(needs)[:, :limits]
             measured = self._chip.measure(refiner.core)
             used = estimated if measured is None else np.pad(measured, ((0, refiner.cores - len(measured)), (0, 0)))
             if (used <= capacity * (1 + _ROUNDING)).all():
                 return True, used
-            if measured is None or (used.mean(axis=0) > capacity).any():
+            if measured is None or (is_corrected and not is_repaired) or (used.mean(axis=0) > capacity).any():
                 break
+            is_corrected = True
             error = used - estimated
             room[:, :limits] = capacity - error - _CORRECTION_MARGIN * capacity * (abs(error) > 1e-6)
         return False, used

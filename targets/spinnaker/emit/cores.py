@@ -38,6 +38,7 @@ from axonc.targets.spinnaker.format.layouts import (
     SOURCES,
     WORD,
     image_name,
+    order_name,
     repeats_name,
 )
 from axonc.targets.spinnaker.format.neuron_regions import component_arrays, neurons_region
@@ -56,8 +57,10 @@ def emit(plan: Plan, folder: Path, *, synapses: bool) -> dict[str, Any]:
     binaries = [binary_of(plan, program) for program in plan.programs]
     (folder / PLACEMENTS).write_text(json_rows(_placements(plan, binaries)) + "\n", encoding="utf-8")
     (folder / SOURCES).mkdir()
-    write_sources((p for p in network.populations if p.model.is_source), network.dt, folder / SOURCES)
+    write_sources(plan.sources, network.dt, folder / SOURCES)
     write_currents(network.currents, folder / SOURCES)
+    for name, order in plan.orders.items():
+        np.save(folder / order_name(plan.number[name]), order.astype("<i4"))
     kernels = _write_kernels(plan, folder)
     populations = json_rows(_settings(plan, number, kernels) for number in range(len(plan.programs)))
     text = f'{{"chip": "{plan.profile.name}", "slowdown": {plan.slowdown}, "populations": {populations}}}\n'
@@ -146,6 +149,8 @@ def _settings(plan: Plan, number: int, kernels: Mapping[Kernel, str]) -> dict[st
     population = program.population
     settings: dict[str, Any] = {"name": population.name, "shape": population.shape, "neurons_per_core": size}
     settings["neuron_cycles"] = program.cycles
+    if population.name in plan.orders:
+        settings["order"] = order_name(number)
     if population.model.is_source:
         return settings
     settings |= {

@@ -51,24 +51,28 @@ class _EventMatrix:
 
 
 def _audiences(image: Image) -> tuple[Array, _EventMatrix]:
-    """Groups senders with the same receivers, which keeps all-to-all networks cheap.
+    """Groups parts of senders with the same receivers, which keeps all-to-all networks cheap.
 
-    Returns each sender's group, and the matrix from groups to receivers.
+    Returns each line's group, and the matrix from groups to receivers.
     """
     cores = len(image.key)
-    # Each receiver has a random number. Senders with equal sums of them have the same receivers.
-    fingerprints = np.zeros(cores, np.uint64)
+    hearing = image.hearing
+    parts = len(hearing.first_line) - 1
+    # Each receiver has a random number. Parts with equal sums of them have the same receivers.
+    fingerprints = np.zeros(parts, np.uint64)
     for receiver, number in enumerate(np.random.default_rng(0).integers(0, 2**63, cores, np.uint64)):
-        fingerprints[image.senders(receiver)] += number
+        fingerprints[hearing.parts(receiver)] += number
     _, first_members, audience = np.unique(fingerprints, return_index=True, return_inverse=True)
-    is_first = first_members[audience] == np.arange(cores)
+    is_first = first_members[audience] == np.arange(parts)
     groups = []
     for receiver in range(cores):
-        senders = image.senders(receiver)
+        senders = hearing.parts(receiver)
         groups.append(audience[senders[is_first[senders]]])
     receivers = np.repeat(np.arange(cores), [len(own) for own in groups])
     ones = np.ones(len(receivers), np.float32)
-    return audience, _EventMatrix(np.concatenate(groups), receivers, [ones], (len(first_members), cores))
+    return audience[hearing.line_part], _EventMatrix(
+        np.concatenate(groups), receivers, [ones], (len(first_members), cores)
+    )
 
 
 def _replay_cycles(image: Image, traffic: Traffic) -> Array:
@@ -195,7 +199,8 @@ def _loads(image: Image, windows: Sequence[Window], traffic: Traffic, ranks: Ran
 
     # What is the same in every step: the spikes of random sources, which count at their mean.
     steady_sent = np.bincount(image.line_core, traffic.steady_spikes)
-    steady_received = np.array([steady_sent[image.senders(receiver)].sum() for receiver in range(cores)])
+    steady_parts = np.bincount(image.hearing.line_part, traffic.steady_spikes)
+    steady_received = np.array([steady_parts[image.hearing.parts(receiver)].sum() for receiver in range(cores)])
     steady_work = np.bincount(core, traffic.steady_spikes[line] * per_spike, cores) + _replay_cycles(image, traffic)
     steady_cycles = price.step + ranks.total(steady_work)
     kernel_work = _KernelWork(image, windows) if windows else None  # every rank knows all of it
@@ -206,7 +211,7 @@ def _loads(image: Image, windows: Sequence[Window], traffic: Traffic, ranks: Ran
     audience, receivers = _audiences(image)
     for steps, time, lines, counts in traffic.windows(max(_LEAST_STEPS, _CELLS // cores)):
         sender = image.line_core[lines]
-        received = receivers.spread(time, audience[sender], [counts], steps) + steady_received
+        received = receivers.spread(time, audience[lines], [counts], steps) + steady_received
         sent = np.bincount(time * cores + sender, counts, steps * cores).reshape(steps, cores) + steady_sent
         cycles = steady_cycles + ranks.total(row_work.spread(time, lines, [counts], steps))
         cycles += received * price.received + sent * price.sent + np.minimum(sent, 1) * price.first_sent

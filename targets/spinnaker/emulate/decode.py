@@ -48,7 +48,8 @@ def decode_network(image: Image, ranks: Ranks) -> Network:
 def _population(image: Image, number: int, models: dict[str, Model]) -> Population:
     settings = image.settings[number]
     parts = [image.values(core) for core in image.cores_of(number)]
-    values = {name: compact(np.concatenate([part[name] for part in parts])) for name in parts[0]}
+    places = image.places_of(number)
+    values = {name: compact(np.concatenate([part[name] for part in parts])[places]) for name in parts[0]}
     if "standard" in settings:
         model, values = instantiate(settings["standard"], settings["input_lag"], values, tuple(settings["shifts"]))
     else:
@@ -85,8 +86,8 @@ def _decode_core(image: Image, core: int, share: range) -> Array:
         image.rows[core] = _rows_to_price(image, core, rows, found, filtered)
 
     order = stable_order(found.target, int(image.lines[core]))  # as the engine will ask for them
-    low, high = found.target[order].searchsorted(np.array([share.start, share.stop]) - image.start[core])
-    order = order[low:high]
+    neurons = image.neurons_of(core)
+    order = order[((neurons >= share.start) & (neurons < share.stop))[found.target[order]]]
     if image.modulators:
         order = order[found.rule[order] >= STATIC]
     line = found.line[order]
@@ -100,7 +101,7 @@ def _decode_core(image: Image, core: int, share: range) -> Array:
     if image.rules[settings["name"]]:
         rule = found.rule[order]
         group = np.where(rule < 0, group, len(image.settings) * ports + rule)
-    post = found.target[order] + image.start[core]
+    post = neurons[found.target[order]]
     return np.array([group, image.line_neuron[line], post, image.signed_weights(core, found)[order], delay], np.int32)
 
 
@@ -133,7 +134,7 @@ def _onto(image: Image, number: int, populations: tuple[Population, ...], ranks:
     rules = image.rules[target.name]
     share = ranks.own(target.name, target.size)
     cores = image.cores_of(number)
-    in_share = (image.start[cores] < share.stop) & (image.stop[cores] > share.start)
+    in_share = (image.start[cores] < share.stop) & (image.stop[cores] > share.start) | (number in image.orders)
     parts = [np.zeros((5, 0), np.int32)]
     parts += [_decode_core(image, core, share) for core in cores[in_share].tolist()]
     group, pre, post, weight, delay = np.concatenate(parts, axis=1)

@@ -21,9 +21,12 @@ _SHOWN_WORDS = 8  # of a region
 _SYNAPSE_COLUMNS = ("key", "source", "target", "receptor", "weight", "delay in row", "delay in extension")
 
 
-def core_of(image: Image, population: str, neuron: int) -> int:
+def place_of(image: Image, population: str, neuron: int) -> tuple[int, int]:
+    """A neuron's core, and its number there."""
     cores = image.cores_of(image.number[population])
-    return int(cores[image.stop[cores].searchsorted(neuron, "right")])
+    place = image.places_of(image.number[population])[neuron]
+    core = int(cores[image.stop[cores].searchsorted(place, "right")])
+    return core, int(place - image.start[core])
 
 
 def describe_core(image: Image, kernels: SharedKernels, number: int) -> list[Listing]:
@@ -66,7 +69,7 @@ def _neuron_core_listings(image: Image, kernels: SharedKernels, core: int) -> li
     settings = image.settings[image.population[core]]
     values = image.values(core)
     columns = [column.tolist() for column in values.values()]
-    neurons = zip(range(image.start[core], image.stop[core]), *columns, strict=True)
+    neurons = zip(image.neurons_of(core).tolist(), *columns, strict=True)
     listings = [Listing("Neurons, as stored", ("neuron", *values), list(neurons))]
     if not image.profile.rows_are_local:
         listings.append(_master_table(image, core))
@@ -113,7 +116,7 @@ def _synapse_row(image: Image, core: int, found: CoreSynapses, synapse: int) -> 
     line, target, receptor, weight, delay, rule = (column[synapse].item() for column in found)
     origin = image.population[image.line_core[line]]
     source_name = f"{image.settings[origin]['name']}[{image.line_neuron[line] - image.first_neuron[origin]}]"
-    target_name = f"{settings['name']}[{image.start[core] + target}]"
+    target_name = f"{settings['name']}[{image.neurons_of(core)[target]}]"
     port, side = settings["receptors"][receptor]
     receptor_name = f"{port}.{SIDES[side]}"
     if rule >= 0:
@@ -130,15 +133,17 @@ def _key(image: Image, line: int) -> str:
 
 
 def describe_neuron(image: Image, kernels: SharedKernels, population: str, neuron: int) -> list[Listing]:
-    core = core_of(image, population, neuron)
-    facts = _neuron_facts(image, core, neuron - int(image.start[core]))
+    core, index = place_of(image, population, neuron)
+    facts = _neuron_facts(image, core, index)
     network_index = image.first_neuron[image.number[population]] + neuron
     lines = np.flatnonzero((image.line_neuron == network_index) & image.line_is_live)
     senders = np.unique(image.line_core[lines])  # its own core, and its delay extension
     crossings = image.walk.crossings
+    keys = image.key[image.line_core[lines]] + (lines - image.first_line[image.line_core[lines]] << layouts.COLOUR_BITS)
+    carries_it = ((keys[:, None] & crossings["mask"]) == crossings["key"]).any(axis=0)
     path = [
         (image.name(hop["source"]), f"({hop['x']}, {hop['y']})", LINK_NAMES[hop["link"]])
-        for hop in crossings[np.isin(crossings["source"], senders)]
+        for hop in crossings[carries_it]
     ]
     return [
         Listing(f"{population}[{neuron}] on {image.name(core)}", ("setting", "as stored", "value"), facts),
@@ -169,10 +174,11 @@ def _raw_one(name: str) -> int:
 
 
 def _destinations(image: Image, kernels: SharedKernels, senders: Array, lines: Array) -> list[Listing]:
-    """The cores that hear the `senders`, and the synapses that they hold for these lines."""
-    first, heard = image.heard
-    positions = np.flatnonzero(np.isin(heard, senders))
-    receivers = np.unique(first.searchsorted(positions, "right") - 1).tolist()
+    """The cores that these lines of the `senders` reach, and the synapses that they hold for them."""
+    hearing = image.hearing
+    positions = np.flatnonzero(np.isin(hearing.heard, senders))
+    of_its_cores = np.unique(hearing.first.searchsorted(positions, "right") - 1).tolist()
+    receivers = [core for core in of_its_cores if np.isin(hearing.line_part[lines], hearing.parts(core)).any()]
     reached = []
     synapses: list[tuple[object, ...]] = []
     for receiver in receivers:

@@ -73,7 +73,9 @@ class SpinnakerEmulator(Decoder, Loader):
         saturations = np.zeros(len(image.key))  # of each core
         for (_, name), counts in session.saturations.items():
             cores = image.cores_of(image.number[name])
-            saturations[cores] += np.add.reduceat(counts, image.start[cores])
+            saturations[cores] += np.add.reduceat(
+                counts[image.orders.get(image.number[name], slice(None))], image.start[cores]
+            )
         fed = {name: session.fed.pop(name).finish() for name in list(session.fed)}
         return run_cost(image, self._kernels.windows, recording, fed, saturations, self.ranks)
 
@@ -97,8 +99,8 @@ class SpinnakerEmulator(Decoder, Loader):
 
     def locate(self, population: str, neuron: int) -> str:
         image = self.image
-        core = describe.core_of(image, population, neuron)
-        return f"{core_name(*image.place(core))}, neuron {neuron - image.start[core]}"
+        core, index = describe.place_of(image, population, neuron)
+        return f"{core_name(*image.place(core))}, neuron {index}"
 
     def describe_core(self, core: int) -> list[Listing]:
         return describe.describe_core(self.image, self._kernels, core)

@@ -98,7 +98,7 @@ def slice_of_each_core(image: Image) -> Array:
 
 
 def _contents(image: Image, core: int, is_second: bool) -> str:
-    held = f"{image.settings[image.population[core]]['name']}[{image.start[core]}:{image.stop[core]}]"
+    held = image.held(core)
     if image.is_extension[core]:
         return f"the delays of {held}"
     if is_second:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +15,9 @@ from axonc.compiler.arrays import ranges, starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.types import Array
 from axonc.targets.common.host_sources import read_currents, read_sources
+from axonc.targets.spinnaker.emulate.hearing import Hearing, Senders
 from axonc.targets.spinnaker.emulate.rows import PUNISHMENT, STATIC, Arrivals, Rows, indexed_rows, padded_rows
-from axonc.targets.spinnaker.emulate.walk import Walk, walk
+from axonc.targets.spinnaker.emulate.walk import Walk
 from axonc.targets.spinnaker.format import layouts, shared_kernels
 from axonc.targets.spinnaker.format.binaries import NEURON_BINARIES, NeuronCore, SpikeArrayCore, kind_of
 from axonc.targets.spinnaker.format.deferred_stdp import RowRule
@@ -57,7 +57,8 @@ class Image:
     """The files of a build, indexed.
 
     A *line* is one key of one core, less its colour: one neuron, or one neuron at one stage of a delay extension.
-    Neurons are numbered over all populations, and lines over all cores.
+    Neurons are numbered over all populations, and lines over all cores. A core's `start` and `stop` count along
+    its population's order, which is the model's own unless the build has a file for it.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -84,6 +85,7 @@ class Image:
             rule["modulator"]: target for target, rules in self.rules.items() for rule in rules if "modulator" in rule
         }
         self._read_placements(json.loads((folder / layouts.PLACEMENTS).read_bytes()))
+        self._read_orders()
         self._number_lines()
         self.rows: dict[int, CoreRows] = {}  # filled in as they are decoded; each core is one rank's
 
@@ -123,6 +125,34 @@ class Image:
         if not np.array_equal(np.sort(ranges(low[own], high[own])), np.arange(self.first_neuron[-1])):
             raise BuildFault(f"{layouts.PLACEMENTS} does not put every neuron on exactly one core")
 
+    def _read_orders(self) -> None:
+        self.orders: dict[int, Array] = {}  # by population, if it has one
+        for number, settings in enumerate(self.settings):
+            if "order" in settings:
+                order = np.load(self.folder / layouts.order_name(number))
+                if not np.array_equal(np.sort(order), np.arange(math.prod(settings["shape"]))):
+                    raise BuildFault(f"{layouts.order_name(number)} does not list every neuron exactly once")
+                self.orders[number] = order.astype(np.int64)
+
+    def neurons_at(self, number: int, places: Array) -> Array:
+        """The model's numbers of the neurons at these places in a population's order."""
+        return np.asarray(self.orders[number][places]) if number in self.orders else places
+
+    def places_of(self, number: int) -> Array:
+        """The place of each of a population's neurons in its order."""
+        places = np.arange(self.first_neuron[number + 1] - self.first_neuron[number])
+        return np.argsort(self.orders[number]) if number in self.orders else places
+
+    def neurons_of(self, core: int) -> Array:
+        return self.neurons_at(int(self.population[core]), np.arange(self.start[core], self.stop[core]))
+
+    def held(self, core: int) -> str:
+        """Its neurons, in words."""
+        name = self.settings[self.population[core]]["name"]
+        if self.population[core] in self.orders:
+            return f"{self.stop[core] - self.start[core]} neurons of {name}"
+        return f"{name}[{self.start[core]}:{self.stop[core]}]"
+
     def _number_lines(self) -> None:
         """Finds each line's core, neuron and delay. A line is not live if it only pads a delay stage."""
         self.lines = (self.stages - 1) * self.width + self.stop - self.start
@@ -135,10 +165,13 @@ class Image:
         self.line_neuron = (first_neuron + self.start)[self.line_core] + index
         self.line_delay = (stage + 1) * self.stage_steps[self.line_core]
         self.line_is_live = self.line_neuron < (first_neuron + self.stop)[self.line_core]
+        for number, order in self.orders.items():
+            own = self.line_is_live & (self.population[self.line_core] == number)
+            first = self.first_neuron[number]
+            self.line_neuron[own] = first + order[self.line_neuron[own] - first]
 
     def name(self, core: int) -> str:
-        population = self.settings[self.population[core]]["name"]
-        held = f"{population}[{self.start[core]}:{self.stop[core]}]"
+        held = self.held(core)
         if self.is_extension[core]:
             held = f"delays of {held}"
         return f"core ({self.x[core]}, {self.y[core]}, {self.p[core]}), {held}"
@@ -206,58 +239,33 @@ class Image:
         return sorted({*map(tuple, np.unique(chips, axis=0).tolist()), *self.tables})
 
     @cached_property
-    def _routes(self) -> tuple[Walk, Array, Array]:
-        """When all cores hear each other the deliveries are many, so each is kept as one small number."""
-        cores = np.arange(len(self.key))
-        by_key = np.argsort(self.key)
-        rank = np.argsort(by_key)
-        small = np.min_scalar_type(len(cores) ** 2)
-        parts = []
+    def hearing(self) -> Hearing:
+        senders = Senders(self.x, self.y, self.key, self.mask, self.first_line)
+        return Hearing(self.machine, self.tables, senders, self._cores_at, self._refuse)
 
-        def receive(deliveries: Array) -> None:
-            self._require_whole_blocks(deliveries)
-            # The piece with a sender's first key now stands for its whole block.
-            deliveries = deliveries[deliveries["key"] == self.key[deliveries["source"]]]
-            source = deliveries["source"]
-            place = core_id(deliveries["x"], deliveries["y"], deliveries["p"])
-            at = np.minimum(self._places.searchsorted(place), len(self._places) - 1)
-            self._refuse(np.isin(cores, source[self._places[at] != place]), "reaches an idle core")
-            parts.append((self._core_at[at] * len(cores) + rank[source]).astype(small))
-
-        walked = walk(self.machine, self.tables, self.x, self.y, self.key, (FULL_MASK & ~self.mask) + 1, receive)
-        self._refuse(np.isin(cores, walked.lost["source"]), "has no routing entry on its chip, so its packets are lost")
-        pairs = np.concatenate(parts)
-        parts.clear()
-        pairs.sort()
-        first = pairs.searchsorted((np.arange(len(cores) + 1) * len(cores)).astype(small))
-        for start, stop in pairwise(first):
-            pairs[start:stop] = by_key[pairs[start:stop] % len(cores)]
-        return walked, first, pairs
-
-    def _require_whole_blocks(self, deliveries: Array) -> None:
-        """A sender's keys may match several entries, but a core that gets some of them must get all."""
-        pieces = deliveries[deliveries["mask"] != self.mask[deliveries["source"]]]
-        pairs = np.column_stack([pieces["source"], core_id(pieces["x"], pieces["y"], pieces["p"])])
-        pairs, pair = np.unique(pairs, axis=0, return_inverse=True)
-        source = pairs[:, 0]
-        keys_in_piece = 2.0 ** np.bitwise_count(FULL_MASK & ~pieces["mask"])
-        keys_received = np.bincount(pair, keys_in_piece, len(pairs))
-        keys_sent = (FULL_MASK & ~self.mask[source]) + 1
-        split = source[keys_received != keys_sent]
-        self._refuse(np.isin(np.arange(len(self.key)), split), "has keys that a routing entry sends different ways")
+    def _cores_at(self, x: Array, y: Array, p: Array) -> Array:
+        """The number of the core at each place, or -1."""
+        place = core_id(x, y, p)
+        at = np.minimum(self._places.searchsorted(place), len(self._places) - 1)
+        return np.where(self._places[at] == place, self._core_at[at], -1)
 
     @property
     def walk(self) -> Walk:
-        return self._routes[0]
-
-    @property
-    def heard(self) -> tuple[Array, Array]:
-        """Where each core's senders begin in a list of them, and that list, in the order of their keys."""
-        return self._routes[1:]
+        return self.hearing.walk
 
     def senders(self, core: int) -> Array:
-        first, senders = self.heard
-        return senders[first[core] : first[core + 1]].astype(np.int64)
+        return self.hearing.senders(core)
+
+    def require_heard(self, core: int, lines: Array) -> None:
+        """The core has work for these lines of its senders, so their packets must reach it."""
+        is_missed = self.hearing.misses(core, lines)
+        if is_missed.any():
+            sender = self.name(int(self.line_core[lines[np.argmax(is_missed)]]))
+            raise BuildFault(f"{sender}, has keys that do not reach {self.name(core)}, which needs them")
+
+    def require_whole(self, core: int, senders: Array) -> None:
+        if self.hearing.hears_in_parts(core):
+            self.require_heard(core, ranges(self.first_line[senders], self.first_line[senders + 1]))
 
     def _arrivals(self, core: int) -> Arrivals:
         senders = self.senders(core)
@@ -265,6 +273,7 @@ class Image:
         for number, rule in enumerate(self.rules_of(core)):
             if rule["rule"].rewires:
                 rewiring[self.is_axon(senders, rule)] = number
+        self.require_whole(core, senders[rewiring != STATIC])
         return Arrivals(self.key[senders], self.lines[senders], self.first_line[senders], rewiring)
 
     def is_axon(self, cores: Array, rule: dict[str, Any]) -> Array:
@@ -308,6 +317,7 @@ class Image:
                 rows = indexed_rows(table, image, arrivals)
             else:
                 rows = padded_rows(table, image, arrivals, filters, self._formats(core))
+        self.require_heard(core, rows.line)
         neurons = _record(settings["shared"]).itemsize + settings["neuron_bytes"] * self.lines[core]
         rings = profile.ring_bytes(self.width[core], settings["receptor_bits"], settings["ring_slots"])
         tables, history = learning_bytes(self.row_rules(core))
@@ -391,6 +401,7 @@ class Image:
         for core in np.flatnonzero(self.is_extension).tolist():
             if self.origin[core] not in self.senders(core):
                 raise BuildFault(f"{self.name(core)}, does not receive the spikes that it should delay")
+            self.require_whole(core, self.origin[[core]])
         for core, binary in enumerate(self.binaries):
             if binary:
                 self.regions(core)  # which checks them

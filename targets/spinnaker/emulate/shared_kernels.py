@@ -141,6 +141,7 @@ class SharedKernels:
         heard = image.senders(core)
         _, row, position = np.intersect1d(keys, image.key[heard], return_indices=True)
         senders = heard[position]
+        image.require_whole(core, senders)
 
         first_neuron = run["neuron"] + place_in_run * run["neurons_per_core"]
         is_right = first_neuron[row] == image.line_neuron[image.first_line[senders]]

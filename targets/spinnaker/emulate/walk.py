@@ -146,10 +146,9 @@ def _look_up(machine: Machine, tables: Tables, packets: Array, key_stop: Array) 
         whole = undecided == 0
         settled.append((packets[whole], route[whole], matched[whole]))
 
-        # Halve the other patterns at their highest undecided bit.
-        bit_length = np.frexp(undecided[~whole])[1].astype(np.int64)
-        bit = 1 << (bit_length - 1)
+        # Halve the other patterns at their highest open bit, so that each stays a block of consecutive keys.
         low = packets[~whole]
+        bit = ((FULL_MASK & ~low["mask"]) + 1) >> 1
         low["mask"] |= bit
         high = low.copy()
         high["key"] |= bit

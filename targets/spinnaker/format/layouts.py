@@ -18,6 +18,12 @@ CORES = "cores"
 KERNELS = "kernels"
 SOURCES = "sources"
 
+
+def order_name(population: int) -> str:
+    """The file that lists a population's neurons in the order in which its cores hold them."""
+    return f"order{population}.npy"
+
+
 COLOUR_BITS = 4  # below the neuron's index in a key: the sender's step, modulo 16
 WEIGHT_BITS = 16
 LARGEST_WEIGHT = (1 << WEIGHT_BITS) - 1

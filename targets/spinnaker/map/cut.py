@@ -22,6 +22,7 @@ from axonc.targets.spinnaker.map.load import STRAYS, Load, LoadModel, Received
 
 _DIVISORS = (8, 4, 2, 1)  # of the fullest cores' neurons. Smaller cores gain little: each still gets every packet
 _LARGEST_IMAGE = 2 << 30  # bytes; padding grows as cores shrink, and real time is not worth more than this
+_BUDGET_TRIALS = 8
 _SLOWER_FOR_FEWER_CORES = 1.25  # once real time is lost, this much more time saves many cores
 _NEURONS, _DELAY, _PLASTIC_DELAY, _MEMORY, _SDRAM, _CYCLES = range(6)  # the resources of a core
 
@@ -95,6 +96,26 @@ class Cutter:
         except DoesNotFit:  # no core can keep up with the bursts, but one may keep up with a mean step
             cut = self._fitting(fullest.neurons_per_core, most, budget, in_bursts=False)
         return self._near_their_targets(cut)
+
+    def quickest(self, packed: Cut, cores: int) -> Cut:
+        """Smaller slices, on at most so many cores, whose busiest step is as short as can be."""
+        best = packed
+        too_few = 0.0
+        enough = float(self.load(packed).peak_cycles.max())
+        for _ in range(_BUDGET_TRIALS):
+            budget = (too_few + enough) / 2
+            try:
+                cut = self._near_their_targets(
+                    self._fitting(packed.neurons_per_core, self.profile.neurons_per_core, budget)
+                )
+            except DoesNotFit:
+                cut = None
+            if cut and len(cut.start) <= cores:
+                best = cut
+                enough = budget
+            else:
+                too_few = budget
+        return best
 
     def _sensible_budget(self, fullest: Cut, real_time: float) -> float:
         """A step's cycles: real time if the smallest sensible cores reach it, or else a little more than theirs."""

@@ -177,6 +177,11 @@ class Demand:
         order = stable_order(pre * neurons + post, neurons**2)
         self._pre, self._post, self._delay, self._learns, self._axon_steps, self._axon_stages = listed[:, order]
 
+    @property
+    def listed(self) -> tuple[Array, Array]:
+        """The source and the target of each synapse that is known exactly."""
+        return self._pre, self._post
+
     def population_of(self, neurons: Array) -> Array:
         return np.asarray(self.first.searchsorted(neurons, "right") - 1)
 

@@ -5,18 +5,20 @@ extension has a core for each source core that needs it, and sends every spike a
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from axonc.compiler.analysis.spike_counts import proven_spikes
-from axonc.compiler.arrays import distinct, ranges, starts
-from axonc.compiler.diagnostics import Span
-from axonc.compiler.ir.network import Network
+from axonc.compiler.arrays import starts
+from axonc.compiler.diagnostics import DoesNotFit, Span
+from axonc.compiler.ir.network import Network, Population
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Change, Lowered
+from axonc.compiler.transforms.renumber import renumbered
 from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.refusals import does_not_fit
 from axonc.targets.common.target import Footprint, Usage
@@ -29,14 +31,20 @@ from axonc.targets.spinnaker.map.entries import Entries, choose_entries, key_gro
 from axonc.targets.spinnaker.map.fabric.mapping import Cores, Mapping, map_cores
 from axonc.targets.spinnaker.map.load import SPREAD, LoadModel, Received, merge_feeds, padded_bytes
 from axonc.targets.spinnaker.map.machine_choice import MachineChoice
+from axonc.targets.spinnaker.map.numbering import choose_orders
+from axonc.targets.spinnaker.map.parts import Needed, Splitter, audiences_of
 from axonc.targets.spinnaker.map.programs import CoreProgram, programs_of
-from axonc.targets.spinnaker.map.rates import all_at_once, expected_firing
+from axonc.targets.spinnaker.map.rates import Firing, all_at_once, expected_firing
 from axonc.targets.spinnaker.options import Options
 
 _SLOT_BITS = 16  # enough for the length of any stage
 _SMALL_NETWORK = 100_000  # synapses; whoever sets the size of cores for a larger one wants a quick compile
 _MICROSECOND = 1e-6  # a core's timer counts whole ones
 _ROOM_FOR_OTHER_SAMPLES = 2  # a trained network's step is this many times the longest on its calibration sample
+_ORDER_ROUNDS = 2
+_WORTH_RENUMBERING = 0.95  # of the packets
+
+Orders: TypeAlias = dict[str, Array]  # by population: its neurons, in the order in which its cores hold them
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +73,7 @@ class Groups:
 class Plan:
     """All that the emitter needs."""
 
-    network: Network  # as lowered
+    network: Network  # as lowered, and numbered as on the cores
     profile: Profile
     programs: list[CoreProgram]  # by population
     cut: Cut  # which neurons share a core
@@ -75,58 +83,141 @@ class Plan:
     queue: Array  # the entries of each slice's input queue
     slowdown: float  # the period of the cores' timers, in steps of the model
     shared: list[list[SharedKernel]]  # by target population
+    orders: Orders  # of the populations that `network` numbers otherwise than the model
+    sources: list[Population]  # in the model's numbering, in which the host draws their spikes
 
     @cached_property
     def number(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.network.by_name)}
 
 
-def make_plan(lowered: Lowered, profile: Profile, options: Options, machine: MachineChoice) -> tuple[Plan, Footprint]:
-    network = lowered.network
-    programs = programs_of(network, profile)
-    demand = Demand(network, [program.input_lag for program in programs], shares_kernels=profile.rows_are_local)
-    cutter = Cutter(network, LoadModel(network, programs, demand, profile))
-    is_split = np.array([program.is_split for program in programs])
-    traffic = _with_room_for_queues(cutter, _choose_cut(cutter, lowered, options), is_split)
-    cut = traffic.cut
-    mapping = map_cores(traffic.cores, machine, thorough=options.placement == "thorough")
-    slowdown = options.slowdown or _least_slowdown(traffic, mapping)
-    plan = Plan(
-        network,
-        profile,
-        programs,
-        cut,
-        traffic.groups,
-        traffic.entries,
-        mapping,
-        traffic.queue,
-        slowdown,
-        demand.shared,
-    )
-    return plan, _footprint(plan, traffic, options)
+class _Numbered(NamedTuple):
+    """A network in one numbering, cut into cores."""
+
+    orders: Orders
+    programs: list[CoreProgram]
+    traffic: "_Traffic"
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        """Its cores, and then its packets. Less is better, and a new numbering must be clearly better."""
+        margin = _WORTH_RENUMBERING if self.orders else 1
+        return len(self.traffic.cores), self.traffic.splitter.arrivals() / margin
 
 
-def _choose_cut(cutter: Cutter, lowered: Lowered, options: Options) -> Cut:
-    """Fills cores as far as memory allows, and then shrinks those whose busiest step would end too late."""
-    network = lowered.network
-    most = options.neurons_per_core or cutter.profile.neurons_per_core
-    cut = cutter.by_memory(most)
-    real_time = network.dt * cutter.profile.clock_hz  # in cycles
+class Planner:
+    """Maps one lowered network: onto the fewest cores that keep its clock, or onto more for a quicker one."""
 
-    if network.dt_is_arbitrary and not options.slowdown:  # there is no real time to keep up with
-        cutter.loads.expect(expected_firing(lowered, options.assumed_rate, measure=True))
-        return cutter.by_memory(most)
+    def __init__(self, lowered: Lowered, profile: Profile, options: Options, machine: MachineChoice) -> None:
+        self._lowered = lowered
+        self._profile = profile
+        self._options = options
+        self._machine = machine
+        self._as_given = self._numbered({})
+        self._packed = self._in_a_good_order(self._choose_cut)
 
-    # If the cores keep up even when all neurons fire at once, no run is needed to tell how they do fire.
-    cutter.loads.expect(all_at_once(network, expected_firing(lowered, options.assumed_rate, measure=False)))
-    if cutter.meets(cut, real_time * (options.slowdown or 1)):
-        return cut
+    def packed(self) -> tuple[Plan, Footprint]:
+        return self._placed(self._packed, self._lowered.network.dt_is_arbitrary)
 
-    synapses = sum(projection.connector.expected_count for projection in network.projections)
-    is_worth_a_run = not options.neurons_per_core or (not options.slowdown and synapses <= _SMALL_NETWORK)
-    cutter.loads.expect(expected_firing(lowered, options.assumed_rate, measure=is_worth_a_run))
-    cut = cutter.by_memory(most)  # now with room for the queues
-    return cut if options.neurons_per_core else cutter.by_cycles(cut, real_time, options.slowdown)
+    def spread(self, cores: int) -> tuple[Plan, Footprint] | None:
+        """On up to so many cores, with the clock as quick as they allow. None if that breaks a limit."""
+        packed = self._packed.traffic
+        # Delay extensions and the second cores of split slices grow with the slices.
+        slices = cores * len(packed.cut.start) // int(packed.cores.processors.sum())
+
+        def choose_cut(cutter: Cutter, orders: Orders) -> Cut:
+            cutter.loads.expect(self._firing(orders, measure=True))
+            return cutter.quickest(cutter.by_memory(self._most), slices)
+
+        try:
+            return self._placed(self._in_a_good_order(choose_cut), may_hurry=True)
+        except DoesNotFit:
+            return None
+
+    @property
+    def _most(self) -> int:
+        return self._options.neurons_per_core or self._profile.neurons_per_core
+
+    def _numbered(self, orders: Orders) -> tuple[list[CoreProgram], Demand, Network]:
+        network = renumbered(self._lowered.network, orders) if orders else self._lowered.network
+        programs = programs_of(network, self._profile)
+        lags = [program.input_lag for program in programs]
+        return programs, Demand(network, lags, shares_kernels=self._profile.rows_are_local), network
+
+    def _cut(self, orders: Orders, choose_cut: Callable[[Cutter, Orders], Cut]) -> _Numbered:
+        programs, demand, network = self._numbered(orders) if orders else self._as_given
+        cutter = Cutter(network, LoadModel(network, programs, demand, self._profile))
+        is_split = np.array([program.is_split for program in programs])
+        return _Numbered(orders, programs, _with_room_for_queues(cutter, choose_cut(cutter, orders), is_split))
+
+    def _in_a_good_order(self, choose_cut: Callable[[Cutter, Orders], Cut]) -> _Numbered:
+        """An order suits slices of one size, and changes what fits a core. So it is made again if that size changes."""
+        best = latest = self._cut({}, choose_cut)
+        given = best.traffic.cutter
+        for _ in range(_ORDER_ROUNDS):
+            sizes = latest.traffic.cut.neurons_per_core
+            orders = choose_orders(given.network, given.demand, latest.traffic.cut, given.loads.firing.rates)
+            if not orders:
+                break
+            try:
+                latest = self._cut(orders, choose_cut)
+            except DoesNotFit:
+                break
+            best = min(best, latest, key=lambda numbered: numbered.merit)
+            if (latest.traffic.cut.neurons_per_core == sizes).all():
+                break
+        return best
+
+    def _firing(self, orders: Orders, *, measure: bool) -> Firing:
+        firing = expected_firing(self._lowered, self._options.assumed_rate, measure=measure)
+        populations = self._lowered.network.populations
+        by_population = np.split(firing.rates, np.cumsum([population.size for population in populations])[:-1])
+        rates = [own[orders.get(p.name, slice(None))] for own, p in zip(by_population, populations, strict=True)]
+        return firing._replace(rates=np.concatenate(rates))
+
+    def _choose_cut(self, cutter: Cutter, orders: Orders) -> Cut:
+        """Fills cores as far as memory allows, and then shrinks those whose busiest step would end too late."""
+        network = cutter.network
+        options = self._options
+        cut = cutter.by_memory(self._most)
+        real_time = network.dt * cutter.profile.clock_hz  # in cycles
+
+        if network.dt_is_arbitrary and not options.slowdown:  # there is no real time to keep up with
+            cutter.loads.expect(self._firing(orders, measure=True))
+            return cutter.by_memory(self._most)
+
+        # If the cores keep up even when all neurons fire at once, no run is needed to tell how they do fire.
+        cutter.loads.expect(all_at_once(network, self._firing(orders, measure=False)))
+        if cutter.meets(cut, real_time * (options.slowdown or 1)):
+            return cut
+
+        synapses = sum(projection.connector.expected_count for projection in network.projections)
+        is_worth_a_run = not options.neurons_per_core or (not options.slowdown and synapses <= _SMALL_NETWORK)
+        cutter.loads.expect(self._firing(orders, measure=is_worth_a_run))
+        cut = cutter.by_memory(self._most)  # now with room for the queues
+        return cut if options.neurons_per_core else cutter.by_cycles(cut, real_time, options.slowdown)
+
+    def _placed(self, numbered: _Numbered, may_hurry: bool) -> tuple[Plan, Footprint]:
+        options = self._options
+        traffic = numbered.traffic
+        thorough = options.placement == "thorough"
+        mapping = map_cores(traffic.cores, self._machine, thorough=thorough, parts=traffic.splitter.ways())
+        plan = Plan(
+            network=traffic.cutter.network,
+            profile=self._profile,
+            programs=numbered.programs,
+            cut=traffic.cut,
+            groups=traffic.groups,
+            entries=traffic.entries,
+            mapping=mapping,
+            queue=traffic.queue,
+            slowdown=options.slowdown or _least_slowdown(traffic, mapping, may_hurry),
+            shared=traffic.cutter.demand.shared,
+            orders=numbered.orders,
+            sources=[population for population in self._lowered.network.populations if population.model.is_source],
+        )
+        footprint = _footprint(plan, traffic, options)
+        return plan, replace(footprint, modelled_step_joules=_step_joules(plan, traffic), objective=options.objective)
 
 
 def _with_room_for_queues(cutter: Cutter, cut: Cut, is_split: Array) -> "_Traffic":
@@ -159,10 +250,10 @@ def _with_room_for_counters(cutter: Cutter, cut: Cut) -> tuple[Cut, Inputs]:
         cut = cutter.slices(sizes, cut.slots)
 
 
-def _least_slowdown(traffic: "_Traffic", mapping: Mapping) -> float:
+def _least_slowdown(traffic: "_Traffic", mapping: Mapping, may_hurry: bool) -> float:
     """The fastest clock at which every core and link gets through its busiest step.
 
-    That is real time at best, unless the model has none.
+    That is real time at best, unless it `may_hurry`.
     """
     profile = traffic.cutter.profile
     dt = traffic.cutter.network.dt
@@ -171,7 +262,7 @@ def _least_slowdown(traffic: "_Traffic", mapping: Mapping) -> float:
     seconds = max(for_cores, for_links)
     if traffic.cutter.network.dt_is_arbitrary:
         seconds *= _ROOM_FOR_OTHER_SAMPLES
-    elif seconds <= dt:
+    elif seconds <= dt and not may_hurry:
         return 1.0
     return round(math.ceil(seconds / _MICROSECOND) * _MICROSECOND / dt, 12)
 
@@ -201,12 +292,13 @@ class _Traffic:
         self.entries = choose_entries(inputs.slice, sender, low, high, cores_in_group)
         delayed = self.origin[self._delay_cores]
         split = np.flatnonzero(is_split[cut.population])  # a synapse core must hear its own neurons
-        audience, audiences = _audiences(
-            np.r_[groups.first_core[sender] + low, delayed, split],
-            np.r_[groups.first_core[sender] + high, delayed + 1, split + 1],
-            np.r_[inputs.slice, self._delay_cores, split],
-            len(self.group_of),
+        needed = Needed(
+            low=np.r_[groups.first_core[sender] + low, delayed, split],
+            high=np.r_[groups.first_core[sender] + high, delayed + 1, split + 1],
+            receiver=np.r_[inputs.slice, self._delay_cores, split],
         )
+        self._needed_cores = needed
+        audience, audiences = audiences_of(*needed, len(self.group_of))
 
         self._estimate_loads(self._received(audience, audiences))
         sent = self._per_core(cutter.loads.packets) * groups.stages[self.group_of]
@@ -217,6 +309,20 @@ class _Traffic:
         key_bits = groups.key_bits[self.group_of]
         is_pair = np.isin(np.arange(len(sent)), split)
         self.cores = Cores(key_group, key_bits, sdram, audience, audiences, sent, self.describe, is_pair)
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        """Only static synapses that are listed, and that come directly, can do without some of a core's keys."""
+        inputs = self._inputs
+        demand = self.cutter.demand
+        has_kernels = np.array([bool(kernels) for kernels in demand.shared])[self.cut.population]
+        is_partial = inputs.listed & ~inputs.plastic & (inputs.stage_steps == 0) & ~has_kernels[inputs.slice]
+        is_whole = np.ones(len(self._needed_cores.low), bool)
+        is_whole[: len(is_partial)] = ~is_partial
+        needed = Needed(inputs.low[is_partial], inputs.high[is_partial], inputs.slice[is_partial])
+        whole = Needed(*(column[is_whole] for column in self._needed_cores))
+        first_neuron = np.append(demand.first[self.cut.population] + self.cut.start, demand.first[-1])
+        return Splitter(self.cores, first_neuron, needed, whole, self.cutter.loads.packets)
 
     def _per_core(self, running_sum: Array) -> Array:
         """The total over each core's neurons. Those of an extension are the ones that it delays."""
@@ -330,27 +436,6 @@ class _Traffic:
         return first_slice - skipped, last_slice + 1 - skipped
 
 
-def _audiences(low: Array, high: Array, receiver: Array, cores: int) -> tuple[Array, list[Array]]:
-    """Cores `low[i]:high[i]` send to `receiver[i]`. Runs of cores that no range tells apart share an audience.
-
-    Returns the number of each core's audience, and the cores in each audience.
-    """
-    # Drop repeats, with each triple packed into one integer.
-    triples = distinct((low * (cores + 1) + high) * cores + receiver)
-    senders, receiver = np.divmod(triples, cores)
-    low, high = np.divmod(senders, cores + 1)
-
-    # The ends of the ranges divide the cores into runs, and each run has one audience.
-    edges = distinct(np.r_[0, low, high, cores])
-    audience = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    first_run = edges.searchsorted(low)
-    stop_run = edges.searchsorted(high)
-    pairs = distinct(ranges(first_run, stop_run) * cores + np.repeat(receiver, stop_run - first_run))
-    members = pairs % cores
-    bounds = pairs.searchsorted(np.arange(len(edges)) * cores).tolist()
-    return audience, [members[start:end] for start, end in pairwise(bounds)]
-
-
 def _footprint(plan: Plan, traffic: _Traffic, options: Options) -> Footprint:
     network = plan.network
     profile = plan.profile
@@ -390,6 +475,15 @@ def _footprint(plan: Plan, traffic: _Traffic, options: Options) -> Footprint:
     )
     cores = int(traffic.cores.processors.sum())
     return Footprint(cores, mapping.chips, step_seconds, usage, tuple(changes), figures, loads=loads)
+
+
+def _step_joules(plan: Plan, traffic: _Traffic) -> float:
+    """What depends on the mapping: the time for which the chips are on, the cores' work, and the routers'."""
+    energy = plan.profile.energy
+    idle = plan.mapping.chips * energy.idle_chip_watts * plan.slowdown * plan.network.dt
+    busy = energy.busy_core_watts * traffic.cycles.sum() / plan.profile.clock_hz
+    router_visits = traffic.cores.packets.mean() * (len(traffic.cores) + plan.mapping.link_hops)
+    return float(idle + busy + energy.router_joules * router_visits)
 
 
 def _burst_changes(plan: Plan, traffic: _Traffic, options: Options) -> list[Change]:

@@ -38,4 +38,13 @@ def _footprint(plan: Plan) -> Footprint:
         **partition.times.figures(dpus, profile),
     }
     loads = MachineLoad(mean_seconds=partition.dpu_seconds.tolist())
-    return Footprint(dpus, profile.chips_for(dpus), partition.times.total, usage, figures=figures, loads=loads)
+    return Footprint(
+        dpus,
+        profile.chips_for(dpus),
+        partition.times.total,
+        usage,
+        figures=figures,
+        loads=loads,
+        modelled_step_joules=partition.estimate(profile).joules,
+        objective=plan.options.objective,
+    )

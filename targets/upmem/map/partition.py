@@ -17,6 +17,7 @@ import numpy as np
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.network import SPIKES, Network, Population
 from axonc.compiler.ir.types import Array
+from axonc.compiler.mapping.objective import Estimate, choose
 from axonc.compiler.mapping.partition import IncomingLoad, partition_blocks
 from axonc.targets.upmem.format.cost import Times
 from axonc.targets.upmem.format.layout import EVENT, LEARNING_NEURONS, MOST_NEURONS, WORD_BYTES, power_of_two_above
@@ -76,6 +77,9 @@ class Partition:
     def slots(self) -> int:
         """The steps of input that the cells hold."""
         return self.ring + self.span - 1
+
+    def estimate(self, profile: Profile) -> Estimate:
+        return Estimate(self.times.total, self.times.total * len(self.slices) * profile.dpu_watts)
 
 
 class Partitioner:
@@ -150,11 +154,33 @@ class Partitioner:
     def best_partition(self) -> Partition:
         asked = self.options.dpus
         if asked is None:
-            return self._search()
+            return self._for_objective(self._search())
         if asked > self.profile.dpus:
             message = f"{asked:,} DPUs are asked for; the machine has {self.profile.dpus:,}"
             raise DoesNotFit(message, help="lower -O dpus")
+        self.options.allowed_chips(self.profile.chips_for(asked))
         return self._require_mram(self._partition(asked))
+
+    def _for_objective(self, packed: Partition) -> Partition:
+        """Fewer DPUs than `packed` has may take less energy, so any number that the allowed chips have is tried."""
+        profile = self.profile
+        chips = self.options.allowed_chips(profile.chips_for(len(packed.slices)))
+        counts = range(next(self._dpu_counts()), min(chips * profile.dpus_per_chip, self._most_dpus) + 1)
+
+        def fitting(dpus: int) -> Partition | None:
+            partition = self._partition(dpus)
+            return partition if self._has_room(partition) else None
+
+        return choose(self.options.objective, packed, counts, fitting, lambda partition: partition.estimate(profile))
+
+    def _has_room(self, partition: Partition) -> bool:
+        return bool(partition.mram_bytes.max() <= _MRAM_FILL * self.profile.mram_bytes)
+
+    @property
+    def _most_dpus(self) -> int:
+        neurons = int(self._sizes[self._is_placed].sum())
+        allowed = (self.options.chips or self.profile.dpus) * self.profile.dpus_per_chip
+        return min(self.profile.dpus, allowed, max(neurons, 1))
 
     def _search(self) -> Partition:
         fitting: list[Partition] = []
@@ -162,7 +188,7 @@ class Partitioner:
         for dpus in self._dpu_counts():
             partition = self._partition(dpus)
             times = partition.times
-            if partition.mram_bytes.max() <= _MRAM_FILL * self.profile.mram_bytes:
+            if self._has_room(partition):
                 fitting.append(partition)
                 fastest = min(fastest, times.total)
             # More DPUs can only lengthen this part of a step.
@@ -175,8 +201,7 @@ class Partitioner:
 
     def _dpu_counts(self) -> Iterator[int]:
         """The powers of two that may have enough MRAM, and last the most DPUs that can be used."""
-        neurons = int(self._sizes[self._is_placed].sum())
-        most = min(self.profile.dpus, max(neurons, 1))
+        most = self._most_dpus
         _, total_bytes = self._total_cost()
         dpus = 1
         while dpus < most:
@@ -192,7 +217,9 @@ class Partitioner:
         fullest = partition.slices[int(partition.mram_bytes.argmax())]
         largest = max(fullest, key=lambda part: part.size, default=None)
         population = largest.population if largest else self.network.populations[0]
-        help = "raise -O dpus, or leave it to the compiler" if self.options.dpus else "use fewer neurons or synapses"
+        help = "use fewer neurons or synapses"
+        if self.options.dpus or self.options.chips:
+            help = f"raise -O {'dpus' if self.options.dpus else 'chips'}, or leave it to the compiler"
         raise too_large(population, "bytes of MRAM", need, self.profile.mram_bytes, help)
 
     def _cost(self, population: Array, start: Array, stop: Array) -> Array:

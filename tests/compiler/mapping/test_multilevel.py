@@ -39,7 +39,7 @@ def test_a_shuffled_sheet_fills_its_cores_and_sends_as_little_as_square_patches(
     core = fewest_cores(Toy(graph, 64))
     y, x = np.divmod(np.argsort(number), SIDE)
     assert np.bincount(core).tolist() == [64] * 9
-    assert graph.messages(core) <= 1.08 * graph.messages(y // 8 * 3 + x // 8)
+    assert sources_of_each_core(graph, core).sum() <= 1.08 * sources_of_each_core(graph, y // 8 * 3 + x // 8).sum()
     assert np.array_equal(core, fewest_cores(Toy(graph, 64)))
 
 

@@ -114,7 +114,10 @@ class Trial:
         with start_engine("reference", Network(image.dt, (source,), ()), [probe], threads=1) as session:
             session.reset(self._number)
             spikes = session.advance(self._steps, inputs).spikes[source.name]
-        neuron = spikes[:, 1]
+        neuron = image.places_of(image.number[source.name])[spikes[:, 1]]
+        order = np.lexsort((neuron, spikes[:, 0]))
+        neuron = neuron[order]
+        spikes = np.column_stack([spikes[order, 0], neuron])
         return {
             core: spikes[(neuron >= image.start[core]) & (neuron < image.stop[core])] - (0, image.start[core])
             for core in cores
@@ -253,6 +256,7 @@ class Trial:
             self._read_states(name, [probe for probe in probes if probe.variable != SPIKES], records, stage)
         else:
             spikes = np.concatenate([self._source_spikes(core, stage) for core in cores])
+        spikes[:, 1] = self._image.neurons_at(self._image.number[name], spikes[:, 1])
         return spikes[np.lexsort((spikes[:, 1], spikes[:, 0]))]
 
     def _keep_spikes(self, name: str, spikes: Array) -> None:
@@ -281,8 +285,10 @@ class Trial:
         readers = {core: self.readers[core] for core in records}
         stored = {core: reader.stored(self.cores[core]) for core, reader in readers.items()}
 
+        places = self._image.places_of(self._image.number[name])
+
         def of_all(state: str) -> Array:
-            return np.concatenate([values[state] for values in stored.values()])
+            return np.asarray(np.concatenate([values[state] for values in stored.values()])[places])
 
         self.finals |= {(name, state): of_all(state) for state in finals}
         for probe in probes:
@@ -293,4 +299,4 @@ class Trial:
             recording = {core: reader for core, reader in readers.items() if state in reader.recorded}
             neurons = np.concatenate([reader.start + reader.recorded[state] for reader in recording.values()])
             trace = np.hstack([reader.trace(state, records[core], stored[core]) for core, reader in recording.items()])
-            self.rows[probe.name].extend([trace[:, neurons.searchsorted(probe.neurons.array)]])
+            self.rows[probe.name].extend([trace[:, neurons.searchsorted(places[probe.neurons.array])]])

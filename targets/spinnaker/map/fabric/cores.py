@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,12 @@ class Cores:
     def packets(self) -> Array:
         return np.ones(len(self)) if self.rate is None else np.asarray(self.rate, float)
 
+    @property
+    def arrivals(self) -> float:
+        """The packets that all cores receive in a step. A silent sender counts for a little."""
+        rate = self.packets + _QUIETEST * (self.packets.mean() or 1.0)
+        return float(rate @ np.diff(self.receiver_start)[self.audience])
+
     @cached_property
     def fan_in(self) -> Array:
         """The number of cores that each one hears, and itself: the entries that it could cost its chip."""
@@ -93,3 +100,11 @@ class Cores:
         sinks = np.concatenate([members, contact, in_order[1:][alike]])
         lengths = np.concatenate([size[listed], np.ones(len(sources) - len(listed), np.int64)])
         return Hyperedges(sources, starts(lengths), sinks, weights)
+
+
+class Parts(NamedTuple):
+    """Blocks of the cores' keys that are routed separately."""
+
+    senders: Cores  # one for each part. Their audiences are still cores
+    core: Array  # of each part
+    number: Array  # of each part, within its core

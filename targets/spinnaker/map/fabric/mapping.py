@@ -5,8 +5,8 @@ their route on the fullest one, and then less fan-in on each chip, on a larger m
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from axonc.compiler.mapping.place import Hyperedges, NoRoom, Sites, place, rank_
 from axonc.compiler.progress import track
 from axonc.targets.common.target import Usage
 from axonc.targets.spinnaker.format.machine import Machine
-from axonc.targets.spinnaker.format.router_table import Tables
-from axonc.targets.spinnaker.map.fabric.cores import Cores
+from axonc.targets.spinnaker.format.router_table import FULL_MASK, Tables
+from axonc.targets.spinnaker.map.fabric.cores import Cores, Parts
 from axonc.targets.spinnaker.map.fabric.keys import Keys, allocate_keys, z_order
 from axonc.targets.spinnaker.map.fabric.routes import Routes
 from axonc.targets.spinnaker.map.fabric.window import Window
@@ -35,6 +35,7 @@ _WINDOW_MARGIN = 4  # chips added to a window's side
 _THINNING = 1.4  # a table shrinks more slowly than the fan-in of its chip, since packets also pass through
 _TOLL = 3.0  # hops that a route will add to avoid a full chip
 _WITHIN_REACH = 1.25  # a table that is fuller than this needs another placement
+_MOST_COMPRESSION = 3  # tables are not tried for a chip that more senders reach than this many times its entries
 _ELBOW_ROOM = 2  # a window's chips for each that is needed, so that a compact region fits in it
 
 
@@ -48,14 +49,18 @@ class Mapping(Keys):
     p: Array  # each core's number on its chip
     tables: Tables  # the routing table of each chip that needs one
     chips: int  # how many hold a core
+    cores_of_a_chip: int  # that a model can use, on the one of those chips that has the fewest
     link_hops: int  # for one packet from each core
     link_load: float  # packets a step on the busiest link
     usage: tuple[Usage, ...]  # the fullest chip for each resource
     figures: dict[str, Any]  # for the build's report
 
 
-def map_cores(cores: Cores, choice: MachineChoice, *, thorough: bool = False) -> Mapping:
-    """Places and routes the cores. `thorough` is passed on to the placer. Raises `DoesNotFit`."""
+def map_cores(cores: Cores, choice: MachineChoice, *, thorough: bool = False, parts: Iterable[Parts] = ()) -> Mapping:
+    """Places and routes the cores. `thorough` is passed on to the placer. Raises `DoesNotFit`.
+
+    The first of the ways to route `parts` of cores for which the tables have room is taken.
+    """
     allocate_keys(cores)  # refuses a network with too many keys before any work is done
     budget = None  # the most fan-in that one chip may have
     too_low = 0  # a budget with which the cores found no room
@@ -70,7 +75,7 @@ def map_cores(cores: Cores, choice: MachineChoice, *, thorough: bool = False) ->
                 fullness = routed.fullness.max()
                 if fullness <= 1:
                     remedies = ["cores are spread over more chips"] if retrying else []
-                    return _mapping(cores, routed, remedies)
+                    return _in_parts(cores, routed, parts, remedies)
                 if closest is None or fullness < closest.fullness.max():
                     closest = routed
             fan_in = cores.fan_in.clip(max=budget or np.inf)
@@ -137,21 +142,10 @@ def _routings(cores: Cores, window: Window, chip: Array) -> Iterator[_Routed]:
     y = window.y[chip]
     first_processor = starts(cores.processors)[:-1]
     p = machine.first_core(x, y) + rank_on_site(np.repeat(chip, cores.processors))[first_processor]
-    limit = machine.router_entries[window.x, window.y]
-
-    def tabulate(routes: Routes, keys: Keys, remedies: list[str]) -> _Routed:
-        tables = Tables()
-        entries = np.zeros(len(limit), np.int64)
-        for at in track(routes.chips, "compressing routing tables"):
-            table = routes.passing(at).table(keys)
-            if table:
-                tables[int(window.x[at]), int(window.y[at])] = table
-                entries[at] = len(table)
-        return _Routed(chip, routes, keys, tables, entries, entries / limit.clip(0.5), remedies)
 
     by_place = (z_order(x, y), p)
     keys = allocate_keys(cores, *by_place)
-    direct = tabulate(Routes(cores, window, chip, p, np.zeros(len(limit))), keys, [])
+    direct = _tabulate(chip, Routes(cores, window, chip, p, np.zeros(len(window.x))), keys, [])
     yield direct
 
     # Detours cannot help when the overflow is both deep and on more than an eighth of the chips.
@@ -160,7 +154,7 @@ def _routings(cores: Cores, window: Window, chip: Array) -> Iterator[_Routed]:
     if direct.fullness.max() > _WITHIN_REACH and widespread:
         return
     toll = _TOLL * overfull * direct.fullness
-    detoured = tabulate(Routes(cores, window, chip, p, toll), keys, ["routes avoid full chips"])
+    detoured = _tabulate(chip, Routes(cores, window, chip, p, toll), keys, ["routes avoid full chips"])
     yield detoured
 
     best = min(direct, detoured, key=lambda tried: tried.fullness.max())
@@ -168,10 +162,41 @@ def _routings(cores: Cores, window: Window, chip: Array) -> Iterator[_Routed]:
     route = np.full(len(cores), -1)
     route[passing.sender] = passing.route
     keys = allocate_keys(cores, route, *by_place)
-    yield tabulate(best.routes, keys, [*best.remedies, "keys follow the routes of the fullest chip"])
+    yield _tabulate(chip, best.routes, keys, [*best.remedies, "keys follow the routes of the fullest chip"])
 
 
-def _mapping(cores: Cores, routed: _Routed, remedies: list[str]) -> Mapping:
+def _tabulate(chip: Array, routes: Routes, keys: Keys, remedies: list[str]) -> _Routed:
+    window = routes.window
+    limit = window.machine.router_entries[window.x, window.y]
+    tables = Tables()
+    entries = np.zeros(len(limit), np.int64)
+    for at in track(routes.chips, "compressing routing tables"):
+        table = routes.passing(at).table(keys)
+        if table:
+            tables[int(window.x[at]), int(window.y[at])] = table
+            entries[at] = len(table)
+    return _Routed(chip, routes, keys, tables, entries, entries / limit.clip(0.5), remedies)
+
+
+def _in_parts(cores: Cores, whole: _Routed, ways: Iterable[Parts], remedies: list[str]) -> Mapping:
+    """The same placement and keys, with parts of cores routed separately if the tables have room."""
+    window = whole.routes.window
+    limit = window.machine.router_entries[window.x, window.y]
+    for senders, core, number in ways:
+        routes = Routes(senders, window, whole.chip, whole.routes.p, whole.routes.toll, home=whole.chip[core])
+        if (routes.senders_by_chip > _MOST_COMPRESSION * limit).any():
+            continue
+        key = whole.keys.key[core] + (number << senders.key_bits)
+        keys = replace(whole.keys, key=key, mask=FULL_MASK & -(1 << senders.key_bits))
+        split = _tabulate(whole.chip, routes, keys, whole.remedies)
+        if split.fullness.max() <= 1:
+            hops = round((routes.trees.hops[routes.tree_of_core] / np.bincount(core)[core]).sum())
+            return _mapping(cores, replace(split, keys=whole.keys), remedies, senders.packets, hops)
+    return _mapping(cores, whole, remedies, cores.packets, whole.routes.link_hops)
+
+
+def _mapping(cores: Cores, routed: _Routed, remedies: list[str], packets: Array, link_hops: int) -> Mapping:
+    """`packets` are those of each sender that `routed` has a route for."""
     routes = routed.routes
     chip = routed.chip
     window = routes.window
@@ -190,7 +215,7 @@ def _mapping(cores: Cores, routed: _Routed, remedies: list[str]) -> Mapping:
     )
     figures = {
         "machine": f"{machine.width}x{machine.height}",
-        "link_hops": routes.link_hops,
+        "link_hops": link_hops,
         "largest_routing_table": int(routed.entries.max()),
         "routing_entries": int(routed.entries.sum()),
         **({"routing_remedies": remedies} if remedies else {}),
@@ -203,8 +228,9 @@ def _mapping(cores: Cores, routed: _Routed, remedies: list[str]) -> Mapping:
         p=routes.p,
         tables=routed.tables,
         chips=len(distinct(chip)),
-        link_hops=routes.link_hops,
-        link_load=routes.busiest_link(cores.packets),
+        cores_of_a_chip=int(window.free_cores[chip].min()),
+        link_hops=link_hops,
+        link_load=routes.busiest_link(packets),
         usage=usage,
         figures=figures,
     )

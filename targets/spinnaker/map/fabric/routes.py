@@ -35,7 +35,11 @@ class Passing:
 class Routes:
     """Cores on one chip with one audience share a tree, so all-to-all populations cost chips squared at most."""
 
-    def __init__(self, cores: Cores, window: Window, chip: Array, p: Array, toll: Array) -> None:
+    def __init__(
+        self, cores: Cores, window: Window, chip: Array, p: Array, toll: Array, home: Array | None = None
+    ) -> None:
+        """`chip` and `p` are those of the receivers. If the senders are parts of cores, `home` has their chips."""
+        self.toll = toll
         self.window = window
         self.p = p
         chips = len(window.x)
@@ -48,7 +52,9 @@ class Routes:
         stop_start = np.searchsorted(stops, np.arange(audiences + 1) * chips)
 
         # There is a tree for each pair of an audience and a sending chip, coded in the same way.
-        pair, self.tree_of_core = np.unique(cores.audience * chips + chip, return_inverse=True)
+        pair, self.tree_of_core = np.unique(
+            cores.audience * chips + (chip if home is None else home), return_inverse=True
+        )
         self.audience = pair // chips
         roots = pair % chips
         first = stop_start[self.audience]
@@ -64,6 +70,11 @@ class Routes:
     def chips(self) -> list[int]:
         """The chips that any packet reaches."""
         return [int(chip) for chip in np.flatnonzero(np.diff(self._steps.start))]
+
+    @property
+    def senders_by_chip(self) -> Array:
+        """How many senders' packets reach each chip."""
+        return np.bincount(self.trees.node, np.bincount(self.tree_of_core)[self.tree_of_step], len(self.window.x))
 
     @property
     def link_hops(self) -> int:
