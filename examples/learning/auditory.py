@@ -34,7 +34,7 @@ TEST_EVERY = 20
 TEST = np.tile(EPOCH, 10)
 GOAL = 0.2  # the accuracy that rewiring must add
 
-# Fixed wiring has fewer useful synapses, so it gets the stronger weights with which it does best.
+# Fixed wiring has fewer useful synapses, so it gets the stronger weights with which it does best in floating point.
 W_MAX = {"rewiring": 0.028, "fixed wiring": 0.05}
 
 
