@@ -163,7 +163,9 @@ class Synapses:
     def _full_weight(self, given: Any, unit: Unit) -> Any:
         """If the connector has weights of its own, as a matrix has, then the given weight scales them."""
         if self.layout.weight is not None:
-            factor, factor_unit = split(1 if given is None else given)
+            if given is None:
+                return self.layout.weight
+            factor, factor_unit = split(given)
             if isinstance(factor, np.ndarray) and factor.ndim:
                 factor = self._flat("weight", factor).reshape(self.layout.shape)
             return self.layout.weight * join(factor, factor_unit)
