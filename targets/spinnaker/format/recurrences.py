@@ -64,7 +64,7 @@ def instantiate(
 ) -> tuple[Model, dict[str, Array]]:
     """The model, and the values of its parameters and states."""
     model = _model(name, input_lag)
-    known = derive(words)
+    known = {f"isyn_{receptor}": np.array(0) for receptor in STANDARD[name].receptors} | derive(words)
     for receptor, shift in zip(STANDARD[name].receptors, shifts, strict=True):
         known[f"shift_{receptor}"] = np.array(shift)
     known[SATURATIONS] = np.array(0)
@@ -182,12 +182,14 @@ def _alpha_synapse(x: _Names, receptor: str, arriving: Expr) -> tuple[Expr, dict
     new_ramp = select(has_input, times(ramp + times(arriving, slope), older_share), ramp)
     new_envelope = select(has_input, raised, envelope)
     new_latest = select(has_input, arriving, latest)
+    current = times(new_ramp, new_envelope)
     updates = {
+        f"isyn_{receptor}": current,  # a core records it, and does not keep it
         ramp.value: new_ramp + times(new_latest, slope),
         envelope.value: decayed(new_envelope, decay),
         latest.value: new_latest,
     }
-    return times(new_ramp, new_envelope), updates
+    return current, updates
 
 
 def _leaky(x: _Names, current: Expr) -> tuple[dict[str, Expr], Expr, dict[str, Expr]]:

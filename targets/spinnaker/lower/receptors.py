@@ -132,8 +132,8 @@ def without_rise_times(population: Population, dt: float, probed: Collection[str
         decay = (model.var(current),)
         if terms.keys() != {own, decay} or not np.allclose(terms[decay], rates[rise][own], rtol=1e-9, atol=0):
             continue
-        if rise in probed or current in probed or values[rise].any() or values[current].any():
-            raise NotStandard(f"its alpha synapse '{current}' is recorded, or does not start at rest")
+        if rise in probed or values[rise].any() or values[current].any():
+            raise NotStandard(f"'{rise}' is recorded, or its alpha synapse '{current}' does not start at rest")
         gain = f"$gain.{current}"
         params[gain] = Variable()
         values[gain] = np.asarray(-terms[own] / terms[decay])

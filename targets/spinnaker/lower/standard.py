@@ -24,6 +24,7 @@ from axonc.targets.spinnaker.lower.calibration import SIGNS
 from axonc.targets.spinnaker.lower.receptors import Channel, NotStandard, Uses, assign_receptors, without_rise_times
 
 _WORST_TIME_CONSTANT = 0.025  # the relative error beyond which a generated kernel does the job instead
+_NOTABLE_HOLD = 0.01  # the relative error from which the holding of currents is listed
 _WELL_RESOLVED = 256  # the fewest units of s16.15 in a typical weight, if scaling the currents can give them
 _LEAST_RESISTANCE = {"current": 1.0, "conductance": 8.0}  # megohms; with less, a large input overflows before v does
 _PER_MILLIVOLT = 32_000  # units of s16.15 in a jump: near 1 nF, and exact for weights that are round decimals
@@ -188,10 +189,20 @@ def _leaky_synapses(fit: Fit, membrane: Membrane, dt: float, millivolts: float, 
         _reversal_potentials(fit, millivolts)
     else:
         _exponential_synapses(fit, dt, current_units)
+        _note_held_currents(fit, membrane, dt)
     if membrane.adaptation:
         _calcium(fit, membrane.adaptation, dt, current_units)
     bits_gained = np.ceil(np.log2(np.max(loudest)))
     fit.highest_shift = int(np.clip(FRACTION_BITS - 1 - bits_gained, 0, FRACTION_BITS))
+
+
+def _note_held_currents(fit: Fit, membrane: Membrane, dt: float) -> None:
+    """The error is the leading term in the share of a step's charge that the two ways leak differently."""
+    used = [channel.receptor for channel in fit.channels.values() if channel.port]
+    error = max((float(np.max(dt / receptor.tau * dt * membrane.leak)) / 12 for receptor in used), default=0.0)
+    if error > _NOTABLE_HOLD:
+        message = "sPyNNaker holds a current at its mean during a step, and the time constants are near dt"
+        fit.notes.append((f"{message}: a response is about {error:.0%} higher (shorten dt)", min(error, 1.0)))
 
 
 def _reversal_potentials(fit: Fit, millivolts: float) -> None:
@@ -224,7 +235,7 @@ def _calcium(fit: Fit, adaptation: Adaptation, dt: float, units: Array) -> None:
 
 def _alpha_synapses(fit: Fit, dt: float, units: Array, busy: Mapping[str, float]) -> None:
     """sPyNNaker's synapse ages by a further step whenever it gets input, so a busy one gets a longer tau."""
-    for name, (_, _, receptor) in fit.channels.items():
+    for name, (port, side, receptor) in fit.channels.items():
         ageing = 1 + busy.get(name, 0.0)  # steps, in a mean step
         fit.words[SYNAPSE_TAUS[name]] = encode(receptor.tau * 1e3 * ageing)
         derived = derive(fit.words)
@@ -233,6 +244,9 @@ def _alpha_synapses(fit: Fit, dt: float, units: Array, busy: Mapping[str, float]
         if not (charge > 0).all():
             raise NotStandard(f"s16.15 cannot hold the rise of '{receptor.state}'")
         fit.gains.append(compact(np.abs(receptor.gain * receptor.jump * receptor.tau * units / charge)))
+        if port:
+            scale = SIGNS[side] * receptor.jump / (np.abs(receptor.gain * receptor.jump) * units)
+            fit.readouts.setdefault(receptor.state, Readout(f"isyn_{name}", compact(np.asarray(scale))))
     share = max(busy.values(), default=0.0)
     message = (
         "sPyNNaker's alpha synapse only approximates responses that overlap; its time constant makes up for input in "

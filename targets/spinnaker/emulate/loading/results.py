@@ -83,6 +83,8 @@ class NeuronReader:
         values = channel.view("<i4").reshape(-1, 1 + len(neurons))[:, 1:] << self.lost_bits(state)
         if self._input_lag or not state.startswith(_CURRENT):
             return np.vstack([values[1:], stored[state][neurons]])
+        if state not in stored:  # an alpha synapse's current, which is recorded in its own step
+            return np.asarray(values)
         # A current that acts at once is recorded in its own step, before it decays.
         decay = derive(stored)[f"decay_{state.removeprefix(_CURRENT)}"][neurons]
         return np.asarray(values * decay >> _FRACTION_BITS, np.int32)

@@ -49,6 +49,7 @@ SLOW_TRACES = "stdp(a_plus = 0.1 pA, tau_minus = 100 ms, tau_plus = 100 ms)"
 SPLITTING = "multiplicative_stdp()"  # only `lif` shares a binary with it
 CASES = {
     **{binary: (text, {}) for binary, text in CATALOGUE.items()},
+    "alpha current": (CATALOGUE["IF_curr_alpha"] + "record cells.i_exc", {}),
     "bias": (f"dt = 1 ms\npopulation cells[64] = lif({VARIED})\nrecord cells.spikes, cells.v", {}),
     "bias, short steps": (f"dt = 0.1 ms\npopulation cells[64] = lif({VARIED})\nrecord cells.spikes, cells.v", {}),
     "lif": (

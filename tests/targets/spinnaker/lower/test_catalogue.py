@@ -100,7 +100,7 @@ def test_a_trace_that_wraps_unforeseen_stops_the_run():
     [
         (fed("lif_adaptive(a = 2 nS)", ("", "weight = 9 pA")), "it adapts to more than its own spikes"),
         (fed("lif_cond_alpha()", ("", "weight = 1 nS")), "none of them has alpha conductance synapses"),
-        (fed("lif_alpha()", ("", "weight = 9 pA")) + "record cells.i_exc", "'i_exc' is recorded"),
+        (fed("lif_alpha()", ("", "weight = 9 pA")) + "record cells.rise_exc", "'rise_exc' is recorded"),
         (learning("stdp(w_min = -50 pA)"), "can change sign"),
         (
             learning("stdp()", "-9 pA", DRIVEN, ("", "weight = 9 pA, rule = stdp(tau_plus = 9 ms)")),
@@ -115,3 +115,8 @@ def test_what_no_binary_does_is_generated_with_the_reason(text, reason):
     assert build.manifest["why_not_loadable"]
     assert any("gets a generated" in change and reason in change for change in build.changes)
     assert axonc.validate(build, 100).exact
+
+
+def test_a_current_that_is_held_through_a_long_step_is_listed():
+    build = compiled(fed("lif(tau_m = 1 ms, tau_exc = 1 ms)", ("", "weight = 9 pA")))
+    assert any("holds a current" in change and "8% higher" in change for change in build.changes)
