@@ -56,9 +56,12 @@ def _serve(
 ) -> None:
     """The whole life of a child. It never returns into its parent's code."""
     try:
+        from threadpoolctl import threadpool_limits
+
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its children
         for reader in readers:  # so that writing fails if the parent is killed
             reader.close()
+        threadpool_limits(1)  # the processes already fill the processors, and BLAS' idle threads spin
         with progress.listening(lambda *_: nullcontext(lambda _: None)):
             for item in items:
                 writer.send(_attempt(job, item))
