@@ -22,13 +22,14 @@ _SHORTLIST = 2
 _CLOSE = 0.85  # a core is on that list only if it shares this much of what the neuron's own core does
 _REPAIR_WIDENING = 0.92  # that share falls by this factor in each sweep of a repair
 _FAR = 0.3  # below this share, the emptiest core is on the list too
-_FEWEST_SWEEPS = 4
+_FEWEST_SWEEPS = 3
 _MOST_SWEEPS = 24
 # Temperatures are in messages, and are for a neuron with one source. They grow with the root of its sources.
 _HOT = 0.12
 _COLD = 0.01
-# The penalty, in messages, of a core that is over by as much as one neuron takes. It grows with the square of that.
-_SOFT = 0.02
+# The penalty of a core that is over by as much as one neuron takes, as a share of the messages of one neuron.
+# It grows with the square of the excess.
+_SOFT = 0.03
 _STIFF = 0.5
 _REPAIR_SWEEPS = 40
 _STALLED = 0.8  # a repair is given up if this share of the excess is left after so many more sweeps
@@ -70,6 +71,11 @@ class Refiner:
         return float(self.graph.weight @ self._reach)
 
     @property
+    def _pull(self) -> float:
+        """The messages of a mean neuron. A core that grows saves a share of these, so the penalty must keep up."""
+        return max(self.messages / self.graph.neurons, 1)
+
+    @property
     def _work(self) -> int:
         """That of one sweep over all neurons."""
         return int(self.graph.sizes @ np.minimum(self._reach, _LOOKUP_WORK)) + self.graph.neurons
@@ -98,7 +104,7 @@ class Refiner:
         temperatures[-2:] = 0
         if sweeps < _MOST_SWEEPS // 3:  # too few to cool down again
             temperatures[:] = 0
-        stiffnesses = np.geomspace(_SOFT, _STIFF, sweeps)
+        stiffnesses = np.geomspace(_SOFT, _STIFF, sweeps) * self._pull
 
         excess, scaled = self._in_neurons(needs, room)
         everyone = np.argsort(self.core, kind="stable")
@@ -115,8 +121,8 @@ class Refiner:
         excess, scaled = self._in_neurons(needs, room)
         work_a_neuron = self._work // self.graph.neurons
         everyone = np.argsort(self.core, kind="stable")
-        stiffness = _STIFF
-        closeness = _CLOSE
+        stiffness = _STIFF * self._pull
+        closeness = _CLOSE * _REPAIR_WIDENING
         totals: list[float] = []
         for _ in range(_REPAIR_SWEEPS):
             totals.append(excess.clip(min=0).sum())
@@ -224,6 +230,8 @@ def _move_neurons(
     resources = len(own)
     for neuron in neurons:
         here = core[neuron]
+        if closeness < _CLOSE and not _is_over(excess, here):  # a repair ends as soon as the core fits
+            continue
 
         # For each core, the neuron's inputs that it gets anyway: their number, their rate and their weight.
         found = 0
@@ -311,6 +319,14 @@ def _move_neurons(
         for candidate in range(found):
             for column in range(3):
                 shared[candidates[candidate], column] = 0.0
+
+
+@looping_helper
+def _is_over(excess: Array, core: int) -> bool:
+    worst = 0.0
+    for resource in range(excess.shape[1]):
+        worst = max(worst, excess[core, resource])
+    return worst > 0
 
 
 @helper

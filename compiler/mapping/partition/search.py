@@ -21,6 +21,10 @@ from axonc.compiler.mapping.partition.refine import Refiner
 _MOST_TRIALS = 10
 _PRECISION = 0.03  # of the number of cores: the search ends once the fewest is known as closely as this
 _REFINING_SAVES = 0.06  # of what messages take: a division that is further over is not refined
+# Refining a network with more pins is slow. So it is left more room, and the first division that fits is kept.
+_QUICKLY_REFINED = 4_000_000
+_SLOW_REFINING_SAVES = 0.02
+_ROOMY = 0.8  # unless it leaves the cores emptier than this
 _FIRST_GROWTH = 0.4  # what is needed is taken to grow with this power of the cores, until two trials show it
 _STEEPEST_GROWTH = 0.8
 _CORRECTIONS = 5  # how often a division is measured and mended, before it is given up
@@ -53,6 +57,8 @@ def fewest_cores(chip: Chip) -> Array | None:
         trial = divider.attempt(cores.astype(np.int64))
         if trial.core is not None:
             enough = trial
+            if divider.is_large and (trial.needed > _ROOMY * trial.cores).any():
+                break
         else:
             too_few = np.where(_is_tight(trial), np.maximum(too_few, cores), too_few)
         cores = np.maximum(_next_guess(trial, previous), too_few + 1).clip(max=divider.sizes)
@@ -155,6 +161,7 @@ class Divider:
         self.sizes = np.array([len(members) for members in self._members])
         # Each way to make a graph has a bisector for each kind. The first division shows which way is better.
         self._ways = [[Bisector(chip.graph, own, stars=stars) for own in self._members] for stars in (True, False)]
+        self.is_large = len(chip.graph.pins) > _QUICKLY_REFINED
         self.seeds = int(np.clip(_SEEDED_PINS // max(len(chip.graph.pins), 1), 1, _MOST_SEEDS))
         self._shares = chip.needs(1).neuron
         self._correction = np.ones(self._shares.shape[1])  # of what the chip says that a neuron needs
@@ -205,7 +212,8 @@ class Divider:
         self.calibrate(refiner)
         needs = self.needs(refiner.cores)
         self._shares = refiner.shares(needs)
-        hoped = needs.neuron + (self._shares - needs.neuron) * (1 - _REFINING_SAVES)
+        saved = _SLOW_REFINING_SAVES if self.is_large else _REFINING_SAVES
+        hoped = needs.neuron + (self._shares - needs.neuron) * (1 - saved)
         if (self.needed(needs, hoped) > cores * (1 + _ROUNDING)).any():
             return _Trial(cores, self.needed(needs, hoped), None)
 
