@@ -31,6 +31,7 @@ _COLD = 0.01
 # It grows with the square of the excess.
 _SOFT = 0.03
 _STIFF = 0.5
+_RIGID = 2.0
 _REPAIR_SWEEPS = 40
 _STALLED = 0.8  # a repair is given up if this share of the excess is left after so many more sweeps
 _PATIENCE = 8
@@ -102,9 +103,10 @@ class Refiner:
         sweeps = int(np.clip(_WORK // work, _FEWEST_SWEEPS, _MOST_SWEEPS))
         temperatures = np.geomspace(_HOT, _COLD, sweeps) * np.sqrt(len(graph.pins) / graph.neurons)
         temperatures[-2:] = 0
-        if sweeps < _MOST_SWEEPS // 3:  # too few to cool down again
-            temperatures[:] = 0
         stiffnesses = np.geomspace(_SOFT, _STIFF, sweeps) * self._pull
+        if sweeps < _MOST_SWEEPS // 3:  # too few to cool down again, or to empty cores that have gone far over
+            temperatures[:] = 0
+            stiffnesses[:] = _RIGID * self._pull
 
         excess, scaled = self._in_neurons(needs, room)
         everyone = np.argsort(self.core, kind="stable")
