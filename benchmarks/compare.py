@@ -42,6 +42,7 @@ SUITES = {
     "engines": "--brian2 brian2 --nest nest",
     "published": "--brian2-python brian2",
     "plasticity": "--brian2-python brian2",
+    "features": "--brian2-python brian2",
     "stimuli": "nest",
     "cnn_shapes": "--peer-python torch",
     "loihi": "--nengo-loihi nengo-loihi --lava lava --sanafe sanafe",

@@ -105,10 +105,11 @@ def sizes(seed: int) -> dict[str, Size]:
     return {"small": small, "large": large}
 
 
-def timed(run: Callable[[], float]) -> Timing:
-    """`run` returns its figure."""
+def timed(run: Callable[[], float], prepare: Callable[[], None] = lambda: None) -> Timing:
+    """`run` returns its figure. `prepare` comes before each run, and is not timed."""
     seconds = []
     for _ in range(REPEATS):
+        prepare()
         started = time.process_time()
         figure = run()
         seconds.append(time.process_time() - started)
@@ -117,12 +118,7 @@ def timed(run: Callable[[], float]) -> Timing:
 
 def time_loop(text: str, size: Size) -> Timing:
     with axonc.Loop(axonc.loads(text), threads=1) as loop:
-
-        def run() -> float:
-            loop.reset()
-            return loop.run(size.steps).counts["cells"].mean()
-
-        return timed(run)
+        return timed(lambda: loop.run(size.steps).counts["cells"].mean(), prepare=loop.reset)
 
 
 def time_sweep(size: Size) -> Timing:

@@ -148,7 +148,7 @@ class _Objective:
     def lacking_drive(self, z: Array) -> Array:
         """What each drive must gain, for a chip that gave z to give the minimum. A silent atom cannot fall."""
         downhill = self.drive - z - self.inhibition(z)
-        return np.where(z > 0, downhill, np.maximum(downhill, 0))
+        return np.asarray(np.where(z > 0, downhill, np.maximum(downhill, 0)))
 
     @property
     def stiffness(self) -> float:

@@ -16,7 +16,7 @@ from axonc.compiler.ir.types import Array
 from axonc.runtime.engines.native import structs
 from axonc.runtime.engines.native.idle_synapses import SETTLED
 from axonc.runtime.engines.native.memory import Block, aligned, aligned_copy, storage
-from axonc.runtime.engines.native.plastic_variant import PlasticVariant
+from axonc.runtime.engines.native.plastic_variant import LOOK_AHEAD, PlasticVariant
 from axonc.runtime.engines.native.queues import read_flight, write_flight
 from axonc.runtime.snapshot import PlasticSnapshot, inherited
 
@@ -34,7 +34,7 @@ class PlasticPart:
         synapses = len(axons.axon_of)
         # The canonical number of each stored synapse, and the inverse: where each canonical synapse is stored.
         self.order = np.arange(synapses) if variant.indirect else stable_order(axons.axon_of, len(axons.sources))
-        self.places = np.empty(synapses, np.int32)
+        self.places = np.zeros(synapses + LOOK_AHEAD, np.int32)[:synapses]  # C looks that far past a column's end
         self.places[self.order] = np.arange(synapses)
 
         self.initial: dict[str, Array] = {}

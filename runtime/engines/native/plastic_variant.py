@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 from axonc.compiler.codegen.c_printer import c_type, print_exprs, tables
 from axonc.compiler.codegen.templates import render
-from axonc.compiler.ir.expr import Expr, Table, variables
+from axonc.compiler.ir.expr import Expr, Table, variables, walk
 from axonc.compiler.ir.model import STEP, TRIAL
+from axonc.compiler.ir.routines import expand
 from axonc.compiler.ir.rule import DELAY, REPEAT, SOURCE, VALUE, Assignments, Periodic, Scope
 from axonc.compiler.transforms.rule_kernel import RuleKernel, expressions
 from axonc.runtime.engines.native.memory import VECTOR_LANES, storage
 
 # What indexes the states of each scope in the template's loops.
 _INDICES: Mapping[Scope, str] = {"pre": "axon", "post": "target", "synapse": "synapse", "shared": "0"}
+LOOK_AHEAD = 32  # synapses of a column, between one that is fetched and the one that is updated
+_MOST_SHORT_OPERATIONS = 20
 _SHORTEST_PADDED_ROW = 3  # synapses; fewer are quicker one by one than as a whole vector
 
 
@@ -26,6 +29,7 @@ class _Code(NamedTuple):
     results: Sequence[str]  # a C expression for each value
     post_arrays: Sequence[str]  # the targets' states that it reads
     synapse_arrays: Sequence[str]  # the synapses' states that it reads
+    is_short: bool  # whether it takes less time than fetching a synapse from far away
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class PlasticVariant:
             tables=[c_type(table.array.dtype) for table in self.tables],
             delivery=self.evaluating([rule.amount, scaled_amount]),
             VECTOR_LANES=VECTOR_LANES,
+            LOOK_AHEAD=LOOK_AHEAD,
             SHORTEST_PADDED_ROW=_SHORTEST_PADDED_ROW,
             DELAY=DELAY.value,
             SOURCE=SOURCE.value,
@@ -97,7 +102,8 @@ class PlasticVariant:
                 loads[state.scope] += f"const {state.type.c} {self._names[name]} = {element}; "
                 arrays[state.scope].append(self.array(name))
         statements, results = print_exprs(roots, self._names)
-        return _Code(loads, "\n".join(statements), results, arrays["post"], arrays["synapse"])
+        is_short = sum(bool(node.args) for node in walk(expand(roots))) <= _MOST_SHORT_OPERATIONS
+        return _Code(loads, "\n".join(statements), results, arrays["post"], arrays["synapse"], is_short)
 
     def assigning(self, scope: Scope, assignments: Assignments, only_if: str = "") -> _Code | None:
         """C that makes the assignments to one scope's states, if there are any. `only_if` is a condition in C."""
