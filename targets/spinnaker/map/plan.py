@@ -37,6 +37,8 @@ from axonc.targets.spinnaker.map.programs import CoreProgram, programs_of
 from axonc.targets.spinnaker.map.rates import Firing, all_at_once, expected_firing
 from axonc.targets.spinnaker.options import Options
 
+_MOST_PARTS_OF_A_CHANNEL = 8  # into which a convolution is cut to shorten its input queues
+_FEWEST_IN_A_PART = 32  # neurons; with fewer, a part hears little less
 _SLOT_BITS = 16  # enough for the length of any stage
 _SMALL_NETWORK = 100_000  # synapses; whoever sets the size of cores for a larger one wants a quick compile
 _MICROSECOND = 1e-6  # a core's timer counts whole ones
@@ -230,6 +232,12 @@ def _with_room_for_queues(cutter: Cutter, cut: Cut, is_split: Array) -> "_Traffi
         crowded = np.unique(cut.population[is_overfull & (traffic.queue > profile.queue_packets)])
         sizes = cut.neurons_per_core.copy()
         sizes[crowded] = np.maximum(less_a_sixteenth(sizes[crowded]), 1)
+        # A core of a convolution hears fewer sources if it holds fewer rows of its channel.
+        for number in np.unique(cut.population[traffic.burst >= profile.longest_queue]).tolist():
+            places = min((kernel.geometry.places for kernel in cutter.demand.shared[number]), default=0)
+            halved = min(sizes[number], places) // 2
+            if halved >= max(places // _MOST_PARTS_OF_A_CHANNEL, _FEWEST_IN_A_PART):
+                sizes[number] = halved
         if (sizes == cut.neurons_per_core).all():
             return traffic
         cut = cutter.slices(sizes)
@@ -360,6 +368,7 @@ class _Traffic:
         slices = len(cut.start)
         load = self.cutter.load(cut, Received(received.mean[:slices], received.burst[:slices]))
         self.queue = load.queue
+        self.burst = received.burst[:slices]  # the most spikes that reach each slice in a step
 
         neurons = (cut.stop - cut.start)[self.origin[slices:]]
         extension = self.group_of[slices:]
