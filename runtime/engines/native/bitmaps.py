@@ -12,21 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.arrays import starts
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.types import BOOL, Array
-from axonc.runtime.engines.native.memory import aligned_copy, divide_up
+from axonc.runtime.engines.native.memory import aligned, divide_up
 
 LANES = 32
 WORD_BITS = 16
 _BLOCK = LANES * WORD_BITS  # targets
 _LARGEST_COUNT = (1 << WORD_BITS) - 1
+_BATCH_BITS = 1 << 19  # are packed at a time, which keeps their bytes in the cache
 _LEAST_DENSITY = 0.08  # of all pairs; below it, a list of targets is as quick
 _FEWEST_SOURCES_A_WEIGHT = 512  # on average; with fewer, a step seldom has several spikes to count together
 
 
 class Bitmap(NamedTuple):
-    bits: Array  # [source, block, lane]
+    bits: Array  # [source, word]
     # A pair's second and later synapses, as lists of targets end to end.
     rows: Array
     repeats: Array
@@ -42,17 +42,27 @@ def is_worth_counting(source: Model, row_weights: Array, width: int, synapses: i
     return bool(len(row_weights) >= _FEWEST_SOURCES_A_WEIGHT * runs)
 
 
-def as_bitmap(pre: Array, post: Array, sources: int, width: int) -> Bitmap | None:
-    """The synapses are sorted by source and then by target. None if a target's count could overflow its word."""
-    is_repeat = np.append(False, (pre[1:] == pre[:-1]) & (post[1:] == post[:-1]))
-    repeats = post[is_repeat]
+def as_bitmap(rows: Array, targets: Array, width: int) -> Bitmap | None:
+    """`rows` has where each source's sorted list begins in `targets`. None if a count could overflow its word."""
+    sources = len(rows) - 1
+    is_repeat = np.append(False, targets[1:] == targets[:-1])
+    is_repeat[rows[rows < len(targets)]] = False  # the first of a list
+    repeats = targets[is_repeat]
     if sources + np.bincount(repeats).max(initial=0) > _LARGEST_COUNT:
         return None
+
     blocks = divide_up(width, _BLOCK)
-    is_connected = np.zeros(sources * blocks * _BLOCK, bool)
+    row_bits = blocks * _BLOCK
     block, bit, lane = np.unravel_index(np.arange(width), (blocks, WORD_BITS, LANES))
-    place = np.ravel_multi_index((block, lane, bit), (blocks, LANES, WORD_BITS)).astype(np.uint16)
-    is_connected[pre * (blocks * _BLOCK) + place.take(post)] = True
-    words = np.packbits(is_connected, bitorder="little").view("<u2")
-    rows = starts(np.bincount(pre[is_repeat], minlength=sources))
-    return Bitmap(aligned_copy(words, len(words)), rows, repeats)
+    place = np.ravel_multi_index((block, lane, bit), (blocks, LANES, WORD_BITS))  # of each target's bit in a row
+    bits = aligned((sources, blocks * LANES), np.uint16)
+    batch = divide_up(_BATCH_BITS, row_bits)
+    for first in range(0, sources, batch):
+        bounds = rows[first : first + batch + 1]
+        is_connected = np.zeros((len(bounds) - 1) * row_bits, bool)
+        row_starts = np.repeat(np.arange(0, len(is_connected), row_bits), np.diff(bounds))
+        is_connected[row_starts + place[targets[bounds[0] : bounds[-1]]]] = True
+        bits[first : first + batch] = (
+            np.packbits(is_connected, bitorder="little").view("<u2").reshape(-1, bits.shape[1])
+        )
+    return Bitmap(bits, np.searchsorted(np.flatnonzero(is_repeat), rows), repeats)

@@ -249,7 +249,7 @@ def _lay_out(
         targets = keys.astype(np.uint16)
         takes_sums = channel not in target.model.maximum_channels
         if takes_sums and is_worth_counting(source.model, row_weights, len(onto), len(keys)):
-            bitmap = as_bitmap(keys >> _TARGET_BITS, targets, len(sources), len(onto))
+            bitmap = as_bitmap(rows, targets, len(onto))
             if bitmap is not None:
                 bits, rows, repeats = bitmap
                 return Tile("counted", *ends, onto, int(delay), row_weights, rows=rows, targets=repeats, bits=bits)
