@@ -93,6 +93,7 @@ def test_a_core_is_found_by_its_name_and_every_core_can_be_shown(tmp_path):
     assert f"a name such as '{names[0]}'" in command("inspect", built, "--core", "9,9,9").err
 
 
+@pytest.mark.slow
 def test_the_objective_is_named(examples):
     checked = command("check", examples / "balanced.nn", "-t", "loihi", "-O", "objective=time")
     assert "mapped for the shortest step." in checked.out

@@ -97,8 +97,9 @@ def test_pauses_change_nothing(clean, monkeypatch):
 
 def test_row_filters_spare_the_fetch_of_empty_rows():
     text = "population a[64] = lif(i_offset = 1 nA)\npopulation b[4] = lif()\n"
-    _, b = by_hand(compiled(text + "connect a -> b : pairs([0, 33, 63], [0, 1, 2]), weight = 1 pA"), 60)
-    assert b["filtered_packets"] * 3 == b["packets"] * 61 > 0
+    # Each block of 16 keys has a sender, since the routers would keep any other block away.
+    _, b = by_hand(compiled(text + "connect a -> b : pairs([0, 17, 33, 63], [0, 3, 1, 2]), weight = 1 pA"), 60)
+    assert b["filtered_packets"] * 4 == b["packets"] * 60 > 0
 
 
 def test_every_changed_byte_is_caught(build):
