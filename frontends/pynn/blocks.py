@@ -77,8 +77,11 @@ def connect(
     if projection.rule is not None:
         _connect_rule(builder, selections, projection)
         return
-    cuts = _cuts(projection, for_chip)
-    blocks = [_connect_listed(builder, selections, projection, for_chip, dopamine, *cut) for cut in cuts]
+    dendritic = 0.0
+    if len(projection.wiring) and not any(part.population.name in dopamine for part in parts_of(projection.post)):
+        dendritic = projection.synapse_type.dendritic_share(projection.wiring.values, for_chip)
+    cuts = _cuts(projection, dendritic)
+    blocks = [_connect_listed(builder, selections, projection, for_chip, dopamine, dendritic, *cut) for cut in cuts]
     if projection.synapse_type.learns:
         projection.blocks = blocks
 
@@ -118,7 +121,7 @@ def _signed(weight: Any, projection: Any, cell: Any) -> Any:
     return weight * _sign(projection, cell)
 
 
-def _cuts(projection: Any, for_chip: bool) -> Iterator[tuple[str, Part, Part, Array | slice]]:
+def _cuts(projection: Any, dendritic: float) -> Iterator[tuple[str, Part, Part, Array | slice]]:
     """The name, the two ends and the synapses of each block."""
     listing = projection.wiring
     if not len(listing):
@@ -126,7 +129,7 @@ def _cuts(projection: Any, for_chip: bool) -> Iterator[tuple[str, Part, Part, Ar
     ends = list(product(parts_of(projection.pre), parts_of(projection.post)))
     # Dendritic delays can share a block only if the longest is less than twice the shortest.
     octaves = np.array(0)
-    if projection.synapse_type.dendritic_share(listing.values, for_chip):
+    if dendritic:
         octaves = np.frexp(np.rint(listing.values["delay"] / state.dt))[1]
     cuts = list(product(ends, np.unique(octaves)))
     if len(cuts) == 1:
@@ -144,6 +147,7 @@ def _connect_listed(
     projection: Any,
     for_chip: bool,
     dopamine: Mapping[str, Dopamine],
+    dendritic: float,
     name: str,
     pre: Part,
     post: Part,
@@ -179,6 +183,6 @@ def _connect_listed(
         port=cell.receptors[projection.receptor_type].port,
         rule=synapse.rule(site),
         reward=modulation.neurons[post.neurons] if modulation else None,
-        dendritic=synapse.dendritic_share(values, for_chip) or None,
+        dendritic=dendritic or None,
     )
     return Block(name, chosen, site.unit)

@@ -132,6 +132,9 @@ class StructuralMechanismSTDP(synapses.STDPMechanism):
         dependences = (timing_dependence, weight_dependence, voltage_dependence)
         super().__init__(*dependences, dendritic_delay_fraction, self.structure.weight, self.structure.delay)
 
+    def dendritic_share(self, values: Any, for_chip: bool) -> float:
+        return 0.0  # a rule that rewires can have none
+
     def rule(self, site: Site) -> Any:
         return super().rule(site).beside(self.structure.rule(site))
 

@@ -109,8 +109,8 @@ class STDPMechanism(Synapse, synapses.STDPMechanism):
         return self.timing_dependence.rule(site, self.weight_dependence)
 
     def dendritic_share(self, values: Mapping[str, Array], for_chip: bool) -> float:
-        """A chip times a rule in its own way, and its target lists what that changes."""
-        if for_chip:
+        """No chip has NEST's timing, so there a rule sees a spike on arrival. sPyNNaker's timing is a chip's own."""
+        if for_chip and state.settings.follows_nest:
             return 0.0
         return Site(values, None, 1, None, for_chip).shared("dendritic_delay_fraction")
 

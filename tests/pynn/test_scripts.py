@@ -128,8 +128,9 @@ Projection(teacher, cell, OneToOneConnector(), StaticSynapse(weight=50.0))
 run(100)"""
     network = axonc.load(script(tmp_path, text), record=["learns.weight"])
     recording = axonc.run(network, engine="reference")
-    arrivals = np.array([10, 40, 55])  # as steps
-    spikes = recording["cell.spikes"][:, 1]
+    # As on sPyNNaker, the delay of one step lies after the synapse. These are the steps in which the rule sees spikes.
+    arrivals = np.array([9, 39, 54])
+    spikes = recording["cell.spikes"][:, 1] + 1
     assert len(spikes) == 3
 
     def trace(events, step, tau):
