@@ -60,5 +60,6 @@ def test_the_example_draws_and_finds_a_crossing(examples, monkeypatch, tmp_path,
 
     monkeypatch.setattr(script, "SIDES", (8, 12))
     monkeypatch.setattr(sys, "argv", ["lasso_scaling", "--plot", str(tmp_path / "out.png")])
+    monkeypatch.setitem(sys.modules, "__main__", script)
     script.common.run(script.example, target="loihi")
     assert "at 2 of 2 sizes" in capsys.readouterr().out and (tmp_path / "out.png").stat().st_size > 10_000

@@ -97,6 +97,7 @@ class EmulatedRule:
         for name, values in states.items():
             index = SYNAPSE if declared[name].scope == "synapse" else POST
             initial[name] = lookup(values, index)
+        initial.pop(SOURCE.value, None)  # each synapse starts from the source that its label gave the connector
         return initial
 
     def _parameter_values(self, settings: Mapping[str, float]) -> dict[str, Array]:

@@ -220,9 +220,9 @@ def test_the_large_benchmarks_are_faithful(examples, name, steps):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("recurrent", 7), ("dense", 4), ("conv", 11)])
-def test_nengo_loihis_networks_take_few_cores(shared, examples, name, most, monkeypatch):
+def test_nengo_loihis_networks_take_few_cores(examples, name, most, monkeypatch):
     monkeypatch.syspath_prepend(examples.parent / "benchmarks")
-    network = runpy.run_path(str(examples.parent / "benchmarks" / "loihi.py"))["network"](shared / "peers", name)
+    network = runpy.run_path(str(examples.parent / "benchmarks" / "loihi.py"))["sketched"](name).builder.build()
     build = axonc.compile(network, target="loihi")
     assert build.cores <= most
     assert axonc.validate(build, steps=100).exact
