@@ -112,15 +112,13 @@ class Engine(Machine):
     def set(self, changed: Network, name: str, parameters: Collection[str]) -> None:
         if self._is_stale or not self._set_in_place(changed, name, parameters):
             self.change(changed)
-        self.network = changed
-        self.lowered = Lowered(changed)
+        self._note_values(changed)
 
     def write_weights(self, changed: Network, name: str) -> None:
         projection = next(projection for projection in changed.projections if projection.name == name)
         if self._is_stale or not self._session.rewrite_weights(projection):
             self.change(changed)
-        self.network = changed
-        self.lowered = Lowered(changed)
+        self._note_values(changed)
 
     def change(self, changed: Network) -> None:
         if changed.columns or self.network.columns:
@@ -128,9 +126,13 @@ class Engine(Machine):
         self._adopt(changed)
         self._is_stale = True
 
-    def _adopt(self, network: Network) -> None:
+    def _note_values(self, network: Network) -> None:
+        """For a network whose inputs and records, and so its interface, are as before."""
         self.network = network
         self.lowered = Lowered(network)
+
+    def _adopt(self, network: Network) -> None:
+        self._note_values(network)
         self.interface = Interface.of(network)
 
     def _start(self) -> Session:

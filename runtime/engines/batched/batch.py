@@ -19,6 +19,7 @@ _SMALL_BATCH_BYTES = 4 << 20  # a batch is larger only if the weights are, since
 _MOST_TRIALS = 64  # in a batch; more gain nothing, and their inputs would leave the cache
 _SPARE_FRAMES = 8  # of working memory, by which a matrix product may run past its tile
 _WORD = np.dtype("<u4")
+_BITS_PER_BYTE = 8
 _DOUBLE_BYTES = 8
 
 
@@ -89,19 +90,23 @@ def batch_size(
     wanted: Size,
 ) -> Size:
     """As much of what is `wanted` as fits the memory of a batch."""
-    cells = {layer.name: layer.places * layer.width for stage in stages for layer in stage.layers}
-    states = sum(count * len(network[name].model.states) * _DOUBLE_BYTES for name, count in cells.items())
-    step = sum(cells[name] * _DOUBLE_BYTES for name, _ in traced)
+    layers = [layer for stage in stages for layer in stage.layers]
+    cells = {layer.name: layer.places * layer.width for layer in layers}
+    step_bytes = sum(cells[name] * _DOUBLE_BYTES for name, _ in traced)
     for name, factor in factors.items():
-        step += divide_up(network[name].size, _DOUBLE_BYTES) + network[name].size * (
-            factor.itemsize if factor is not None else 0
-        )
-    if step * wanted.steps > _BATCH_BYTES:
-        return Size(1, max(_BATCH_BYTES // step, 1))
-    weights = sum(
-        each.weights.weights.nbytes for stage in stages for layer in stage.layers for each in layer.connections
-    )
-    trials = min(min(max(weights, _SMALL_BATCH_BYTES), _BATCH_BYTES) // (states + step * wanted.steps), _MOST_TRIALS)
+        neurons = network[name].size
+        step_bytes += divide_up(neurons, _BITS_PER_BYTE)  # a bit for each neuron says whether it fired
+        if factor is not None:
+            step_bytes += neurons * factor.itemsize
+    if step_bytes * wanted.steps > _BATCH_BYTES:
+        return Size(1, max(_BATCH_BYTES // step_bytes, 1))
+
+    state_bytes = sum(count * len(network[name].model.states) * _DOUBLE_BYTES for name, count in cells.items())
+    trial_bytes = state_bytes + step_bytes * wanted.steps
+    # The larger the weights, the more is gained by reading them once for many trials.
+    weight_bytes = sum(connection.weights.weights.nbytes for layer in layers for connection in layer.connections)
+    budget = min(max(weight_bytes, _SMALL_BATCH_BYTES), _BATCH_BYTES)
+    trials = min(budget // trial_bytes, _MOST_TRIALS)
     batches = divide_up(wanted.trials, max(trials, 1))
     return Size(divide_up(wanted.trials, batches), wanted.steps)
 
