@@ -26,7 +26,8 @@ from axonc.runtime.engines.ranks import Ranks
 from axonc.runtime.engines.sliding import sliding_projections
 
 _TARGET_BITS = 16
-_WIDEST = 1 << _TARGET_BITS  # targets in a tile
+_WIDEST = 1 << _TARGET_BITS  # targets in a tile, unless that makes its rows short
+_SHORT_ROW = 4  # synapses; with fewer, finding a row costs more than adding it, so wider tiles are quicker
 _FITS_CACHE = 32 << 10  # bytes of a ring's slot that stay in the first-level cache while rows stream past
 _LONG_ROW = 128  # synapses; cutting shorter rows costs more than the cache saves
 _MOST_SYNAPSES = 1 << 22  # bounds the memory of sorting one tile
@@ -53,7 +54,7 @@ class Columns(NamedTuple):
 class Tile:
     """Synapses in one of eight layouts. In all but `timed`, they have one delay.
 
-    - `rows`: for each source, a list of 16-bit targets.
+    - `rows`: for each source, a list of targets. They have 16 bits, or 32 in a wider tile.
     - `timed`: the same, but each entry is delay * the ring's stride + target.
     - `matrix`: a weight for each source and target.
     - `pooled`: a weight for each source and pool. A pool is a run of targets whose columns of the matrix are equal.
@@ -105,12 +106,11 @@ def build_tiles(network: Network, target: Population, onto: range, ranks: Ranks)
             by_source[projection.pre.population, projection.is_same_step].append(projection)
 
     # Projections that are cut into the same tiles are drawn together.
-    by_tile_count: dict[int, list[Projection]] = defaultdict(list)
+    by_width: dict[int, list[Projection]] = defaultdict(list)
     for (source, _), projections in by_source.items():
-        by_tile_count[_tile_count(network[source], target, len(onto), projections)] += projections
+        by_width[_tile_width(network[source], target, len(onto), projections)] += projections
 
-    for count, projections in by_tile_count.items():
-        width = min(padded(divide_up(len(onto), count)), _WIDEST) or 1
+    for width, projections in by_width.items():
         for start in range(0, len(onto), width):
             yield from _draw_tiles(network, target, onto[start : start + width], projections, ranks)
 
@@ -149,15 +149,18 @@ def _convolution_tiles(network: Network, projection: Projection, onto: range) ->
     ]
 
 
-def _tile_count(source: Population, target: Population, neurons: int, projections: Sequence[Projection]) -> int:
-    """Into how many tiles to cut the synapses onto this many neurons of the target."""
+def _tile_width(source: Population, target: Population, neurons: int, projections: Sequence[Projection]) -> int:
+    """The targets of each of the tiles that hold the synapses onto this many neurons."""
     all_synapses = sum(projection.connector.expected_count for projection in projections)
     synapses = all_synapses * neurons / target.size
     slot_bytes = neurons * projections[0].weight.type.dtype.itemsize
     to_fit_cache = divide_up(slot_bytes, _FITS_CACHE)
     with_long_rows = int(synapses / source.size / _LONG_ROW)
     to_bound_memory = math.ceil(synapses / _MOST_SYNAPSES)
-    return max(1, min(to_fit_cache, with_long_rows), to_bound_memory)
+    count = max(1, min(to_fit_cache, with_long_rows), to_bound_memory)
+    width = padded(divide_up(neurons, count)) or 1
+    row_of_widest = all_synapses / source.size * _WIDEST / target.size
+    return width if row_of_widest < _SHORT_ROW else min(width, _WIDEST)
 
 
 def _draw_tiles(
@@ -178,7 +181,7 @@ def _draw_tiles(
             source = projection.pre.population
             same_step = projection.is_same_step
         pre = drawn.pre.astype(np.uint16 if network[source].size <= _WIDEST else np.int32)
-        post = (drawn.post - onto.start).astype(np.uint16)
+        post = (drawn.post - onto.start).astype(np.uint16 if len(onto) <= _WIDEST else np.uint32)
         piece = _Piece(pre, post, compact(drawn.weight), compact(drawn.delay))
 
         # A split port has a second channel for the negative weights.
@@ -241,7 +244,7 @@ def _lay_out(
 
     rows = starts(np.bincount(pre, minlength=len(sources)))
     row_weights = _row_weights(pieces, sources)
-    if row_weights is not None and has_one_delay and len(sources) <= _WIDEST:
+    if row_weights is not None and has_one_delay and max(len(sources), len(onto)) <= _WIDEST:
         # With one weight a row, the order within a row cannot matter, and a plain sort is much the quickest.
         keys = pre.astype(np.uint32) << _TARGET_BITS
         keys |= post

@@ -52,6 +52,17 @@ def test_populations_wider_than_a_tile():
         assert np.flatnonzero(session.read("cells", "exc")).tolist() == [*range(10), 69_999]
 
 
+@pytest.mark.parametrize("sources", [10, 20_000])  # long rows in two tiles, and short rows in one wide tile
+def test_rows_of_any_length_reach_far_targets(sources):
+    senders, cells = leaky("senders", sources, v=2.0), leaky("cells", 70_000)
+    pre, post = np.random.default_rng(0).integers([sources, 70_000], size=(30_000, 2)).T
+    with NativeSession(
+        Network(0.001, (senders, cells), (listed("far", senders, cells, pre, post, 0.5),)), (), 1
+    ) as run:
+        run.advance(2, {})
+        assert np.array_equal(run.read("cells", "exc"), 0.5 * np.bincount(post, minlength=70_000))
+
+
 @pytest.mark.parametrize("engine", [ReferenceSession, NativeSession])
 def test_state_can_be_written_between_steps(engine):
     cells = leaky("cells", 3)
