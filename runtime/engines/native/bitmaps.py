@@ -8,17 +8,19 @@ A row is cut into blocks. A block is one vector of `LANES` words, and bit p of w
 p * `LANES` + i. So a shift and a mask give the bits of `LANES` neighbouring targets, each in a word of its own.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from axonc.compiler.arrays import stable_order
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.types import BOOL, Array
 from axonc.runtime.engines.native.memory import aligned, divide_up
 
 LANES = 32
 WORD_BITS = 16
-_BLOCK = LANES * WORD_BITS  # targets
+BLOCK = LANES * WORD_BITS  # targets
 _LARGEST_COUNT = (1 << WORD_BITS) - 1
 _BATCH_BITS = 1 << 19  # are packed at a time, which keeps their bytes in the cache
 _LEAST_DENSITY = 0.08  # of all pairs; below it, a list of targets is as quick
@@ -35,7 +37,7 @@ class Bitmap(NamedTuple):
 def is_worth_counting(source: Model, row_weights: Array, width: int, synapses: int) -> bool:
     """`row_weights` has each source's weight, and `width` is the number of targets."""
     fires_once = source.spike is not None and source.spike.type is BOOL and source.payload is None
-    is_dense = synapses >= _LEAST_DENSITY * len(row_weights) * divide_up(width, _BLOCK) * _BLOCK
+    is_dense = synapses >= _LEAST_DENSITY * len(row_weights) * divide_up(width, BLOCK) * BLOCK
     if not (fires_once and is_dense):
         return False
     runs = 1 + np.count_nonzero(np.diff(row_weights[row_weights != 0]))
@@ -51,8 +53,8 @@ def as_bitmap(rows: Array, targets: Array, width: int) -> Bitmap | None:
     if sources + np.bincount(repeats).max(initial=0) > _LARGEST_COUNT:
         return None
 
-    blocks = divide_up(width, _BLOCK)
-    row_bits = blocks * _BLOCK
+    blocks = divide_up(width, BLOCK)
+    row_bits = blocks * BLOCK
     block, bit, lane = np.unravel_index(np.arange(width), (blocks, WORD_BITS, LANES))
     place = np.ravel_multi_index((block, lane, bit), (blocks, LANES, WORD_BITS))  # of each target's bit in a row
     bits = aligned((sources, blocks * LANES), np.uint16)
@@ -66,3 +68,18 @@ def as_bitmap(rows: Array, targets: Array, width: int) -> Bitmap | None:
             np.packbits(is_connected, bitorder="little").view("<u2").reshape(-1, bits.shape[1])
         )
     return Bitmap(bits, np.searchsorted(np.flatnonzero(is_repeat), rows), repeats)
+
+
+def side_by_side(bitmaps: Sequence[Bitmap]) -> Bitmap:
+    """One bitmap of the same sources. The targets of each part begin with the block after those of the last."""
+    sources = len(bitmaps[0].bits)
+    bits = aligned((sources, sum(part.bits.shape[1] for part in bitmaps)), np.uint16)
+    np.concatenate([part.bits for part in bitmaps], axis=1, out=bits)
+    senders, repeats = [], []
+    first_target = 0
+    for part in bitmaps:
+        senders.append(np.repeat(np.arange(sources, dtype=np.int32), np.diff(part.rows)))
+        repeats.append(part.repeats + first_target)
+        first_target += part.bits.shape[1] * WORD_BITS
+    order = stable_order(np.concatenate(senders), sources)
+    return Bitmap(bits, np.sum([part.rows for part in bitmaps], axis=0), np.concatenate(repeats)[order])

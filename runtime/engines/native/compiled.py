@@ -20,7 +20,7 @@ from axonc.compiler.transforms.kernel import kernel_of
 from axonc.compiler.transforms.rule_kernel import rule_kernel_of
 from axonc.runtime import toolchain
 from axonc.runtime.engines.native.idle_synapses import skipping_idle_synapses
-from axonc.runtime.engines.native.memory import aligned_copy, padded
+from axonc.runtime.engines.native.memory import LONGEST_GROUP, VECTOR_LANES, aligned_copy, padded
 from axonc.runtime.engines.native.plastic import PlasticPart
 from axonc.runtime.engines.native.plastic_variant import PlasticVariant
 from axonc.runtime.engines.native.slices import REMOTE, share_out
@@ -146,7 +146,18 @@ class CompiledNetwork:
             connected=tuple((population.name, channel.value) in self.ring_slots for channel in kernel.channels),
             keeps_every_count="diagonal" in consumers,
             lists_spikes=logged or consumers != {"diagonal"},
+            group=self._group_size(population),
         )
+
+    def _group_size(self, population: Population) -> int:
+        """A slice's last group may reach past the population's end, into memory that nothing else reads.
+
+        That will not do where another rank's neurons follow, nor for a user's input or for C from a build.
+        """
+        model = population.model
+        if model.emitted or model.is_input or len(self._ranks.own(population.name, population.size)) < population.size:
+            return 1
+        return LONGEST_GROUP if model.is_random_source else VECTOR_LANES
 
     def _payload_type(self, population: str | None) -> str | None:
         """The C type of what the population's spikes carry, if they are graded."""
@@ -158,7 +169,7 @@ class CompiledNetwork:
         rings = self.network.channels_of(projection)
         pre, post, reward = map(self._payload_type, projection.event_populations)
         variant = PlasticVariant(
-            skipping_idle_synapses(rule_kernel_of(projection)),
+            skipping_idle_synapses(rule_kernel_of(projection), projection.plasticity.params, self.network.dt),
             split=len(rings) > 1,
             dendritic=projection.plasticity.axonal is not None,
             payloads=(pre, post, reward),

@@ -12,16 +12,17 @@ CACHE_LINE = 64  # bytes
 WORDS_PER_LINE = CACHE_LINE // 8  # of 64 bits
 ROW_ALIGNMENT = CACHE_LINE // 4  # items; the narrowest cell has 32 bits
 VECTOR_LANES = 16  # the items of 32 bits in the widest vector
+LONGEST_GROUP = 4 * VECTOR_LANES  # the most items that a loop takes at a time
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line. Pages are not touched until they are used.
 
-    Another `VECTOR_LANES` items follow unseen, so that a loop may run on to the end of a vector.
+    Another `LONGEST_GROUP` items follow unseen, so that a loop may run on to the end of a group.
     """
     count = math.prod(shape) if isinstance(shape, tuple) else shape
     size = int(count) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE + VECTOR_LANES * np.dtype(dtype).itemsize, np.uint8)
+    raw = np.zeros(size + CACHE_LINE + LONGEST_GROUP * np.dtype(dtype).itemsize, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return np.asarray(raw[start : start + size].view(dtype).reshape(shape))
 
@@ -51,9 +52,9 @@ def divide_up(count: int, divisor: int) -> int:
     return -(-count // divisor)
 
 
-def padded(count: int) -> int:
-    """A row length that keeps the next row aligned."""
-    return divide_up(count, ROW_ALIGNMENT) * ROW_ALIGNMENT
+def padded(count: int, multiple: int = ROW_ALIGNMENT) -> int:
+    """By default, a row length that keeps the next row aligned."""
+    return divide_up(count, multiple) * multiple
 
 
 class Block:

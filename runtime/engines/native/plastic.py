@@ -2,10 +2,12 @@
 
 Synapses are a sparse matrix with a row for each axon and a column for each target. They are stored by row, so that an
 arriving spike streams through memory, and each column is a list of indices, which is used when its target fires.
-If the rule rewires or is emitted C, the synapses stay in canonical order, and the rows are lists of indices instead.
+If the rule rewires, is emitted C or sweeps the columns in every step, the synapses stay in canonical order, and the rows
+are lists of indices instead.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -41,12 +43,17 @@ class PlasticPart:
         for name, state in variant.kernel.rule.states.items():
             values = axons.initial(name, state)
             self.initial[name] = values[self.order] if state.scope == "synapse" else values
+        self._rows = starts(np.bincount(axons.axon_of, minlength=len(axons.sources)))
         self.fields = self._struct_fields()
 
     @property
     def is_graded(self) -> bool:
         """Whether the spikes of its source carry a value."""
         return self.variant.payloads[0] is not None
+
+    def along_rows(self, values: Array) -> Array:
+        """For each synapse, the value of the first in its row."""
+        return np.repeat(values[self._rows[:-1]], np.diff(self._rows))
 
     def _struct_fields(self) -> dict[str, object]:
         """The fields of `structs.PLASTIC` that are the same in every session."""
@@ -67,7 +74,7 @@ class PlasticPart:
             "delays": axons.delays.astype(np.int32),
             "slots": self.slots,
             "longest": axons.longest_delay,
-            "rows": starts(np.bincount(axons.axon_of, minlength=len(axons.sources))),
+            "rows": self._rows,
             "target_of": axons.target_of[self.order],
             "columns": starts(np.bincount(axons.target_of, minlength=len(axons.onto))),
             "column_synapses": self.places,
@@ -126,6 +133,7 @@ class PlasticState:
             block["rows"] = aligned(len(part.axons.sources) + 2, np.int64)
             block["row_synapses"] = aligned(len(part.places), np.int32)
             block["column_axons"] = part.axons.axon_of.copy()
+            block["fresh"] = aligned((len(part.places), len(states)), np.int64)  # few of its pages are ever touched
         self.blocks.append(block)
         self._states.append(states)
         self._queues.append(queue)
@@ -155,12 +163,33 @@ class PlasticState:
             queue[:, length_field] = 0
 
     def _restore(self, names: Sequence[str]) -> None:
+        with self._changing(names):
+            for part, states, block in zip(self.parts, self._states, self.blocks, strict=True):
+                for name in names:
+                    states[name][:] = part.initial[name]
+                block["stale"] |= WEIGHT in names
+
+    def _fill_rows(self, names: Iterable[str]) -> None:
+        """Brings these states up to date in all synapses, where only the first of each row has been kept so."""
         for part, states, block in zip(self.parts, self._states, self.blocks, strict=True):
             for name in names:
-                states[name][:] = part.initial[name]
-            block["stale"] |= WEIGHT in names
+                if block["by_row"] and name in part.variant.row_states:
+                    states[name][:] = part.along_rows(states[name])
+
+    @contextmanager
+    def _changing(self, names: Iterable[str]) -> Iterator[None]:
+        """Within the block, the states may be given any values. Afterwards they are kept by row if they can be."""
+        row_states = self.parts[0].variant.row_states
+        if set(names).isdisjoint(row_states):
+            yield
+            return
+        self._fill_rows(row_states)
+        yield
+        for part, states, block in zip(self.parts, self._states, self.blocks, strict=True):
+            block["by_row"] = all(np.array_equal(states[name], part.along_rows(states[name])) for name in row_states)
 
     def snapshot(self, step: int) -> list[PlasticSnapshot]:
+        self._fill_rows(self._kernel.rule.states)
         snapshots = []
         for part, states, queue in zip(self.parts, self._states, self._queues, strict=True):
             copies = {}
@@ -171,13 +200,14 @@ class PlasticState:
         return snapshots
 
     def resume(self, snapshots: Sequence[PlasticSnapshot], step: int) -> None:
-        for part, states, queue, block in zip(self.parts, self._states, self._queues, self.blocks, strict=True):
-            _, values, flight = inherited(snapshots, part.axons)
-            for name in self._kernel.rule.states.keys() & values.keys():
-                is_of_synapses = self._kernel.rule.states[name].scope == "synapse"
-                states[name][:] = values[name][part.order] if is_of_synapses else values[name]
-            write_flight(queue, step, part.is_graded, flight)
-            block["stale"] = 1
+        with self._changing(self._kernel.rule.states):
+            for part, states, queue, block in zip(self.parts, self._states, self._queues, self.blocks, strict=True):
+                _, values, flight = inherited(snapshots, part.axons)
+                for name in self._kernel.rule.states.keys() & values.keys():
+                    is_of_synapses = self._kernel.rule.states[name].scope == "synapse"
+                    states[name][:] = values[name][part.order] if is_of_synapses else values[name]
+                write_flight(queue, step, part.is_graded, flight)
+                block["stale"] = 1
         self._unsettle()
 
     def _synapse_state(self, name: str) -> State:
@@ -189,6 +219,7 @@ class PlasticState:
     def read(self, name: str) -> Array:
         """A state of the synapses, in canonical order."""
         dtype = self._synapse_state(name).type.dtype
+        self._fill_rows([name])
         own = [states[name][part.places] for part, states in zip(self.parts, self._states, strict=True)]
         return np.concatenate(own).astype(dtype, copy=False)
 
@@ -199,7 +230,8 @@ class PlasticState:
         bounds = starts(np.array([len(part.places) for part in self.parts]))
         dtype = self._synapse_state(name).type.dtype
         values = np.broadcast_to(np.asarray(values, dtype), bounds[-1])
-        for number, part in enumerate(self.parts):
-            self._states[number][name][part.places] = values[bounds[number] : bounds[number + 1]]
-            self.blocks[number]["stale"] = 1
+        with self._changing([name]):
+            for number, part in enumerate(self.parts):
+                self._states[number][name][part.places] = values[bounds[number] : bounds[number + 1]]
+                self.blocks[number]["stale"] = 1
         self._unsettle()

@@ -1,7 +1,7 @@
 """Writes the C of a learning rule. `templates/plastic.c.j2` has the loops, and this module the statements in them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ from axonc.compiler.codegen.c_printer import c_type, print_exprs, tables
 from axonc.compiler.codegen.templates import render
 from axonc.compiler.ir.expr import Expr, Table, variables, walk
 from axonc.compiler.ir.model import STEP, TRIAL
+from axonc.compiler.ir.network import ONE_STEP
 from axonc.compiler.ir.routines import expand
 from axonc.compiler.ir.rule import DELAY, REPEAT, SOURCE, VALUE, Assignments, Periodic, Scope
 from axonc.compiler.transforms.rule_kernel import RuleKernel, expressions
+from axonc.runtime.engines.native.idle_synapses import has_spike, without_spikes
 from axonc.runtime.engines.native.memory import VECTOR_LANES, storage
 
 # What indexes the states of each scope in the template's loops.
@@ -40,12 +42,45 @@ class PlasticVariant:
     split: bool  # whether positive and negative weights go to different input channels
     dendritic: bool  # whether part of the delay comes after the synapse
     payloads: tuple[str | None, str | None, str | None]  # the C types of graded pre, post and reward spikes
+    by_row: bool = False  # whether the `row_states` are kept only in the first synapse of each row
 
-    @property
+    @cached_property
     def indirect(self) -> bool:
         """Whether synapses stay in canonical order, so that each row is a list of their indices."""
         rule = self.kernel.rule
-        return rule.rewires or any(update.emitted for update in rule.periodic)
+        return rule.rewires or any(update.emitted or self.by_column(update) for update in rule.periodic)
+
+    def by_column(self, update: Periodic) -> Assignments | None:
+        """What an update of all synapses in every step does to those without a spike, if it is quickest by column.
+
+        That is so if it reads the targets' states and none of the axons'. A column then streams through memory.
+        """
+        assignments = self.kernel.within("synapse", update.assign)
+        if update.period is not ONE_STEP or update.gates:
+            return None
+        usual = without_spikes(assignments)
+        is_quicker = "post" in self._scopes_read(assignments) and "pre" not in self._scopes_read(usual)
+        return usual if is_quicker else None
+
+    def _scopes_read(self, assignments: Assignments) -> set[Scope]:
+        read = variables(*assignments.values())
+        return {state.scope for name, state in self.kernel.rule.states.items() if name in read}
+
+    @cached_property
+    def row_states(self) -> list[str]:
+        """The synapses' states that stay equal along a row, if all of them start so.
+
+        A rule of short-term plasticity has them, since it hears only of its axon's spikes.
+        """
+        rule = self.kernel.rule
+        arrival = self.kernel.within("synapse", rule.on_pre)
+        elsewhere = [rule.on_post, rule.on_reward, *(update.assign for update in rule.periodic)]
+        is_used_elsewhere = any(self.kernel.within("synapse", assignments) for assignments in elsewhere)
+        is_used_elsewhere |= any(update.sums for update in rule.periodic)
+        if is_used_elsewhere or self.indirect or DELAY.value in arrival or "post" in self._scopes_read(arrival):
+            return []
+        used = {*arrival, *variables(*arrival.values())}
+        return [name for name, state in rule.states.items() if state.scope == "synapse" and name in used]
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -53,7 +88,6 @@ class PlasticVariant:
 
     def source(self, name: str) -> str:
         rule = self.kernel.rule
-        scaled_amount = rule.amount * VALUE.to(rule.amount.type)
         return render(
             __package__,
             "plastic.c.j2",
@@ -65,13 +99,27 @@ class PlasticVariant:
             states=[c_type(storage(state.type.dtype)) for state in rule.states.values()],
             shared=[self.array(state) for state, declared in rule.states.items() if declared.scope == "shared"],
             tables=[c_type(table.array.dtype) for table in self.tables],
-            delivery=self.evaluating([rule.amount, scaled_amount]),
+            by_row=replace(self, by_row=True) if self.row_states else None,
+            has_spike=has_spike(self.kernel),
             VECTOR_LANES=VECTOR_LANES,
             LOOK_AHEAD=LOOK_AHEAD,
             SHORTEST_PADDED_ROW=_SHORTEST_PADDED_ROW,
             DELAY=DELAY.value,
             SOURCE=SOURCE.value,
         )
+
+    @property
+    def delivery(self) -> _Code:
+        """Its results are a synapse's weight, and the weight times the spike's payload."""
+        amount = self.kernel.rule.amount
+        return self.evaluating([amount, amount * VALUE.to(amount.type)])
+
+    def _scope(self, state: str) -> Scope:
+        return "pre" if self.by_row and state in self.row_states else self.kernel.rule.states[state].scope
+
+    def _element(self, state: str) -> str:
+        index = "rows[axon]" if self.by_row and state in self.row_states else _INDICES[self._scope(state)]
+        return f"{self.array(state)}[{index}]"
 
     def array(self, state: str) -> str:
         """The C name of a state's array."""
@@ -98,22 +146,21 @@ class PlasticVariant:
         arrays: dict[Scope, list[str]] = {scope: [] for scope in _INDICES}
         for name, state in self.kernel.rule.states.items():
             if name in read:
-                element = f"{self.array(name)}[{_INDICES[state.scope]}]"
-                loads[state.scope] += f"const {state.type.c} {self._names[name]} = {element}; "
-                arrays[state.scope].append(self.array(name))
+                loads[self._scope(name)] += f"const {state.type.c} {self._names[name]} = {self._element(name)}; "
+                arrays[self._scope(name)].append(self.array(name))
         statements, results = print_exprs(roots, self._names)
         is_short = sum(bool(node.args) for node in walk(expand(roots))) <= _MOST_SHORT_OPERATIONS
         return _Code(loads, "\n".join(statements), results, arrays["post"], arrays["synapse"], is_short)
 
     def assigning(self, scope: Scope, assignments: Assignments, only_if: str = "") -> _Code | None:
         """C that makes the assignments to one scope's states, if there are any. `only_if` is a condition in C."""
-        in_scope = self.kernel.within(scope, assignments)
+        in_scope = {state: value for state, value in assignments.items() if self._scope(state) == scope}
         if not in_scope:
             return None
         code = self.evaluating(list(in_scope.values()))
         body = code.body
         for state, result in zip(in_scope, code.results, strict=True):
-            element = f"{self.array(state)}[{_INDICES[scope]}]"
+            element = self._element(state)
             if only_if:
                 body += f"\n{{ const __typeof__({element}) fresh = {result}, kept = {element}; "
                 body += f"{element} = {only_if} ? fresh : kept; }}"

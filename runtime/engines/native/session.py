@@ -17,6 +17,7 @@ from axonc.compiler.transforms.kernel import kernel_of
 from axonc.runtime.engines.native import structs
 from axonc.runtime.engines.native.compiled import CompiledNetwork
 from axonc.runtime.engines.native.memory import (
+    LONGEST_GROUP,
     WORDS_PER_LINE,
     Block,
     aligned,
@@ -119,7 +120,7 @@ class NativeSession(Session):
         if self._compiled.workers > 1:
             steps_kept += 1  # so that a worker can go on to the next update while another still delivers
         depth = 1 << (steps_kept - 1).bit_length()  # rounded up to a power of two
-        stride = padded(population.size)
+        stride = padded(population.size, LONGEST_GROUP)
         shape = (depth, stride)
         return structs.SPIKE_BUFFER(
             depth=depth,
@@ -220,6 +221,7 @@ class NativeSession(Session):
         return tasks
 
     def _tile(self, tile: Tile) -> Block:
+        has_rows = tile.layout in ("rows", "timed")
         return structs.TILE(
             deliver=self._compiled.address(self._compiled.delivery_variant(tile)),
             ring=self._rings[tile.target, tile.channel],
@@ -231,6 +233,8 @@ class NativeSession(Session):
             rows=tile.rows,
             targets=tile.targets,
             weights=tile.weights,
+            target_size=tile.targets.itemsize if has_rows and tile.targets is not None else 0,
+            weight_size=tile.weights.itemsize if has_rows and not tile.shared_weights else 0,
             bits=tile.bits,
             columns=tile.columns and structs.COLUMNS(**tile.columns._asdict(), senders=self._network[tile.source].size),
             window=tile.kernel and tile.kernel.new_window(tile.skipped),

@@ -8,11 +8,10 @@ from axonc.compiler.ir.mirrors import is_mirror, owner_of
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.routines import expand
 from axonc.compiler.transforms.kernel import kernel_of
-from axonc.runtime.engines.native.memory import divide_up, padded
+from axonc.runtime.engines.native.memory import LONGEST_GROUP, divide_up, padded
 from axonc.runtime.engines.ranks import Ranks
 
 REMOTE = -1  # the worker of another rank's slice
-_SMALLEST_SLICE = 64  # neurons
 _SMALL_POPULATION = 1 / 16  # of a worker's load; a population with less work is not cut
 
 # The unit of work is the update of an ordinary neuron.
@@ -91,5 +90,5 @@ def share_out(network: Network, workers: int, ranks: Ranks) -> dict[str, list[Sl
 def _cut_evenly(neurons: range, workers: int) -> list[range]:
     if not neurons:
         return [neurons]
-    width = max(padded(divide_up(len(neurons), workers)), _SMALLEST_SLICE)
+    width = padded(divide_up(len(neurons), workers), LONGEST_GROUP)
     return [neurons[start : start + width] for start in range(0, len(neurons), width)]

@@ -58,10 +58,11 @@ WINDOW = Struct(
     sums="void *",  # of one band and one block of output channels
 )
 
-# See `tiles.Columns`.
+# See `gathering.Columns`.
 COLUMNS = Struct(
     "Columns",
     starts="const int64_t *",
+    lengths="const int32_t *",
     sources="const uint16_t *",
     weights="const void *",
     senders=_INT,  # the size of the source population
@@ -80,6 +81,8 @@ TILE = Struct(
     rows="const int64_t *",
     targets="const void *",
     weights="const void *",
+    target_size=_INT,  # the bytes of an entry in the rows of targets, or 0 if the layout has none
+    weight_size=_INT,  # likewise, and 0 if a row has one weight
     bits="const void *",
     columns="const Columns *",
     window="const Window *",
@@ -153,6 +156,8 @@ PLASTIC = Struct(
     positions=_INT,  # the number of sources that rewiring can choose from
     choices="const int32_t *",  # the axon that each such choice leads to
     first_choice="const int64_t *",  # where each synapse's choices begin
+    fresh="void *",  # room for the new states of all synapses, where they are updated by column
+    by_row=_INT,  # whether the variant's `row_states` are equal along each row, and kept only in its first synapse
     stale=_INT,  # the rows must be listed again
     learning=_INT,  # whether the handlers run
     failed=_INT,  # whether the queue ran out of memory

@@ -19,8 +19,9 @@ from axonc.compiler.ir.mirrors import is_mirror
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.compiler.ir.sources import expected_spikes
 from axonc.compiler.ir.types import Array
-from axonc.runtime.engines.native.bitmaps import as_bitmap, is_worth_counting
+from axonc.runtime.engines.native.bitmaps import BLOCK, Bitmap, as_bitmap, is_worth_counting, side_by_side
 from axonc.runtime.engines.native.convolutions import PackedKernel, packed_kernel
+from axonc.runtime.engines.native.gathering import Columns, as_columns
 from axonc.runtime.engines.native.memory import aligned, divide_up, narrowed, padded
 from axonc.runtime.engines.ranks import Ranks
 from axonc.runtime.engines.sliding import sliding_projections
@@ -33,21 +34,8 @@ _LONG_ROW = 128  # synapses; cutting shorter rows costs more than the cache save
 _MOST_SYNAPSES = 1 << 22  # bounds the memory of sorting one tile
 _BUSY = 0.03  # spikes a neuron a step, above which a source is cheaper to add as a vector than to list
 _DENSE = 0.25  # the share of all pairs above which a full matrix, zeros included, is quicker
-_SHORTEST_COLUMN = 4  # synapses, on average; gathering fewer gains nothing
 MOST_POOLS = 8  # their sums fill one vector register
 _SMALLEST_POOL = 16  # targets, on average; with fewer, a matrix is as quick
-
-
-class Columns(NamedTuple):
-    """The same synapses as a tile's rows, listed by target.
-
-    In a step in which every source sends a value, each target gathers its sum in a register. That is quicker than
-    scattering from the sources.
-    """
-
-    starts: Array
-    sources: Array  # 16 bits each, counted from the tile's first source
-    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,8 +99,40 @@ def build_tiles(network: Network, target: Population, onto: range, ranks: Ranks)
         by_width[_tile_width(network[source], target, len(onto), projections)] += projections
 
     for width, projections in by_width.items():
+        counted = []
         for start in range(0, len(onto), width):
-            yield from _draw_tiles(network, target, onto[start : start + width], projections, ranks)
+            for tile in _draw_tiles(network, target, onto[start : start + width], projections, ranks):
+                if tile.layout == "counted":
+                    counted.append(tile)
+                else:
+                    yield tile
+        yield from _widened(counted)
+
+
+def _widened(tiles: list[Tile]) -> Iterator[Tile]:
+    """Joins bitmaps that lie side by side. Their counts are small enough for the cache, and long rows stream best."""
+    runs: list[list[Tile]] = []
+    for tile in sorted(tiles, key=lambda tile: (tile.source, tile.channel, tile.delay, tile.onto.start)):
+        if runs and _continues(runs[-1], tile):
+            runs[-1].append(tile)
+        else:
+            runs.append([tile])
+    for run in runs:
+        bitmaps = []
+        for tile in run:
+            assert tile.bits is not None and tile.rows is not None and tile.targets is not None
+            bitmaps.append(Bitmap(tile.bits, tile.rows, tile.targets))
+        bits, rows, repeats = side_by_side(bitmaps)
+        onto = range(run[0].onto.start, run[-1].onto.stop)
+        yield replace(run[0], onto=onto, bits=bits, rows=rows, targets=repeats)
+
+
+def _continues(run: list[Tile], tile: Tile) -> bool:
+    last = run[-1]
+    is_adjacent = last.onto.stop == tile.onto.start and len(last.onto) % BLOCK == 0
+    is_alike = all(getattr(last, field) == getattr(tile, field) for field in ("source", "channel", "sources", "delay"))
+    fits = tile.onto.stop - run[0].onto.start <= _WIDEST
+    return is_adjacent and is_alike and fits and np.array_equal(last.weights, tile.weights)
 
 
 def _convolution_tiles(network: Network, projection: Projection, onto: range) -> list[Tile] | None:
@@ -159,6 +179,8 @@ def _tile_width(source: Population, target: Population, neurons: int, projection
     to_bound_memory = math.ceil(synapses / _MOST_SYNAPSES)
     count = max(1, min(to_fit_cache, with_long_rows), to_bound_memory)
     width = padded(divide_up(neurons, count)) or 1
+    if width > BLOCK:
+        width = padded(width, BLOCK)  # so that bitmaps can be joined
     row_of_widest = all_synapses / source.size * _WIDEST / target.size
     return width if row_of_widest < _SHORT_ROW else min(width, _WIDEST)
 
@@ -274,13 +296,10 @@ def _lay_out(
 def _with_columns(tile: Tile, source: Population) -> Tile:
     assert tile.rows is not None and tile.targets is not None
     sends_always = source.model.payload is not None and source.model.spike is None
-    if not sends_always or len(tile.sources) > _WIDEST or len(tile.targets) < _SHORTEST_COLUMN * len(tile.onto):
+    if not sends_always:
         return tile
-    sources = np.repeat(np.arange(len(tile.sources), dtype=np.uint16), np.diff(tile.rows))
-    weights = tile.weights[sources] if tile.shared_weights else tile.weights
-    order = stable_order(tile.targets, len(tile.onto))
-    lengths = np.bincount(tile.targets, minlength=len(tile.onto))
-    return replace(tile, columns=Columns(starts(lengths), sources[order], weights[order]))
+    weights = np.repeat(tile.weights, np.diff(tile.rows)) if tile.shared_weights else tile.weights
+    return replace(tile, columns=as_columns(tile.rows, tile.targets, weights, len(tile.onto)))
 
 
 def _dense_matrix(pieces: list[_Piece], pre: Array, post: Array, height: int, width: int) -> Array | None:

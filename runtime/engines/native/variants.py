@@ -16,7 +16,8 @@ from axonc.compiler.ir.types import Array, Type
 from axonc.compiler.transforms.kernel import Kernel
 from axonc.runtime.engines.native import bitmaps
 from axonc.runtime.engines.native.convolutions import band_of
-from axonc.runtime.engines.native.memory import storage
+from axonc.runtime.engines.native.gathering import GROUP
+from axonc.runtime.engines.native.memory import VECTOR_LANES, storage
 from axonc.runtime.engines.native.tiles import MOST_POOLS
 
 
@@ -30,6 +31,7 @@ class UpdateVariant:
     connected: tuple[bool, ...]  # for each input channel, whether any synapse reaches it
     keeps_every_count: bool  # whether it stores each neuron's spike count, zeros included, for a diagonal tile
     lists_spikes: bool  # whether it lists the neurons that spiked
+    group: int  # the neurons that are updated at a time; see `update.c.j2`
 
     @property
     def payload(self) -> Type | None:
@@ -60,6 +62,7 @@ class UpdateVariant:
             __package__,
             "update.c.j2",
             variant=self,
+            is_interleaved=self.group > VECTOR_LANES,
             name=name,
             step=step_function,
             step_source=step_source,
@@ -89,4 +92,4 @@ class DeliveryVariant(NamedTuple):
         if self.layout == "counted":
             shape = {"lanes": bitmaps.LANES, "word_bits": bitmaps.WORD_BITS}
             return render(__package__, "counted.c.j2", name=name, cell=self.cell, weight=self.weight, **shape)
-        return render(__package__, "deliver.c.j2", name=name, pools=MOST_POOLS, **self._asdict())
+        return render(__package__, "deliver.c.j2", name=name, pools=MOST_POOLS, column_group=GROUP, **self._asdict())

@@ -1,14 +1,14 @@
 """Runs the workers' tasks, on a thread each or all on one.
 
-Workers meet at a barrier in every step. On a busy machine, each step would wait for whichever worker has lost its
-processor, which can take a thousand times as long as the step. So the pool measures how much processor time it gets,
-and lets one thread do everyone's tasks for a while when that is quicker. The results are the same either way.
+Workers meet at a barrier in every step. That can cost more than a small network gains. And on a busy machine, each step
+would wait for whichever worker has lost its processor, which can take a thousand times as long as the step. So the pool
+tries both ways now and then, and keeps to the quicker. The results are the same either way.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 from axonc.runtime.engines.native.memory import Block
@@ -16,14 +16,13 @@ from axonc.runtime.engines.native.memory import Block
 Task = tuple[int, Block]  # the address of a C function, and its argument
 RunTasks = Callable[[int, int, int, int], object]  # takes the tasks' address and number, and the start and stop rows
 
-# A burst is the steps between two looks at the clock. It grows for as long as the pool keeps to one mode.
-_FIRST_BURST = 4
-_LONGEST_BURST = 4096
+_WINDOW = 0.003  # seconds of work that make one measurement
+_FIRST_BURST = 4  # steps between two looks at the clock, after a change of mode
 _BURST_GROWTH = 4
-
-_NEGLIGIBLE_SECONDS = 1e-3  # waking the threads can take this long
-_BACKOFF = 20  # one thread works for this many times the time that was lost
-_LEAST_CPU_SHARE = 0.01  # keeps a division finite
+_LONGEST_BURST = 0.02  # seconds; each burst wakes the threads anew
+_SHORTEST_STAY = 0.1  # seconds in the quicker mode, before the other is tried again
+_BACKOFF = 40  # or this many times the time that the last trial lost
+_SETBACK = 1.5  # threads that fall this far behind the last pace of one thread are compared with it at once
 
 
 class _TaskList(NamedTuple):
@@ -33,6 +32,48 @@ class _TaskList(NamedTuple):
     length: int
 
 
+class ModeChooser:
+    """Chooses between all threads and one, from the time that steps take in each mode."""
+
+    def __init__(self) -> None:
+        self.is_parallel = True
+        self.burst = _FIRST_BURST  # the steps to run before the next call of `note`
+        self._steps = 0  # of the present window
+        self._seconds = 0.0
+        self._other_pace = math.inf  # the seconds that a step last took in the other mode
+        self._is_trial = False
+        self._stay = 0.0  # the seconds until the next trial
+
+    def note(self, steps: int, seconds: float) -> None:
+        self._steps += steps
+        self._seconds += seconds
+        if steps == self.burst:
+            longest = _WINDOW if self._is_trial else _LONGEST_BURST
+            self.burst = math.ceil(steps * longest / max(seconds, longest / _BURST_GROWTH))
+        if self._seconds >= _WINDOW:
+            self._judge_window()
+
+    def _judge_window(self) -> None:
+        pace = self._seconds / self._steps
+        lost = self._seconds - self._other_pace * self._steps
+        self._stay -= self._seconds
+        self._steps = 0
+        self._seconds = 0.0
+        if self._is_trial:
+            self._is_trial = False
+            self._stay = max(_SHORTEST_STAY, _BACKOFF * lost)
+            if lost > 0:
+                self._switch(pace)
+        elif self._stay <= 0 or (self.is_parallel and pace > _SETBACK * self._other_pace):
+            self._is_trial = True
+            self._switch(pace)
+
+    def _switch(self, pace: float) -> None:
+        self.is_parallel = not self.is_parallel
+        self._other_pace = pace
+        self.burst = _FIRST_BURST
+
+
 class WorkerPool:
     def __init__(self, tasks: Sequence[Sequence[Task]], barrier: int, adapts: bool) -> None:
         """`tasks` has a list for each worker, and `barrier` is the function at which they meet.
@@ -40,58 +81,36 @@ class WorkerPool:
         Unless the pool `adapts`, each worker always has a thread of its own.
         """
         several = len(tasks) > 1
-        self._adapts = adapts and several
+        self._chooser = ModeChooser() if adapts and several else None
         self._threads = ThreadPoolExecutor(len(tasks)) if several else None
         self._tasks_by_worker = [_pack(own) for own in tasks]
         self._serial_tasks = _pack(_serialise(tasks, barrier)) if several else self._tasks_by_worker[0]
-        self._burst = _FIRST_BURST
-        self._serial_seconds = 0.0  # how much longer one thread is to do all the work
-        self._cpu_share = 1.0  # the share of a processor that one thread last got
 
     def advance(self, run: RunTasks, steps: int) -> None:
+        chooser = self._chooser
+        if chooser is None:
+            self._run(run, range(steps), is_parallel=True)
+            return
         row = 0
         while row < steps:
-            stop = min(steps, row + self._burst) if self._adapts else steps
-            work = partial(_cpu_seconds, run, row, stop)
-            parallel = self._serial_seconds <= 0
+            rows = range(row, min(steps, row + chooser.burst))
             started = time.perf_counter()
-            if self._threads and parallel:
-                cpu_seconds = sum(self._threads.map(work, self._tasks_by_worker))
-            else:
-                cpu_seconds = work(self._serial_tasks)
-            if self._adapts:
-                elapsed = time.perf_counter() - started
-                self._adapt(parallel, cpu_seconds, elapsed, full_burst=stop - row == self._burst)
-            row = stop
+            self._run(run, rows, chooser.is_parallel)
+            chooser.note(len(rows), time.perf_counter() - started)
+            row = rows.stop
 
-    def _adapt(self, was_parallel: bool, cpu_seconds: float, elapsed: float, full_burst: bool) -> None:
-        """Chooses the mode and the length of the next burst, from the timing of the last."""
-        if was_parallel:
-            serial_estimate = cpu_seconds / self._cpu_share
-            lost = elapsed - serial_estimate
-            if lost > _NEGLIGIBLE_SECONDS:
-                self._serial_seconds = _BACKOFF * lost
+    def _run(self, run: RunTasks, rows: range, is_parallel: bool) -> None:
+        def work(tasks: _TaskList) -> None:
+            run(tasks.block.address, tasks.length, rows.start, rows.stop)
+
+        if self._threads and is_parallel:
+            list(self._threads.map(work, self._tasks_by_worker))
         else:
-            self._serial_seconds -= elapsed
-            if elapsed > _NEGLIGIBLE_SECONDS:
-                self._cpu_share = max(cpu_seconds / elapsed, _LEAST_CPU_SHARE)
-
-        is_parallel = self._serial_seconds <= 0
-        if is_parallel != was_parallel:
-            self._burst = _FIRST_BURST
-        elif full_burst:
-            self._burst = min(self._burst * _BURST_GROWTH, _LONGEST_BURST)
+            work(self._serial_tasks)
 
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown()
-
-
-def _cpu_seconds(run: RunTasks, start: int, stop: int, tasks: _TaskList) -> float:
-    """Runs the tasks on this thread, and returns the processor time that they took."""
-    started = time.thread_time()
-    run(tasks.block.address, tasks.length, start, stop)
-    return time.thread_time() - started
 
 
 def _pack(tasks: Sequence[Task]) -> _TaskList:

@@ -1,6 +1,5 @@
 """The native engine equals the reference interpreter bit for bit, on every form of tile and any number of threads."""
 
-import time
 from dataclasses import replace
 from itertools import cycle
 
@@ -14,10 +13,10 @@ from axonc.compiler.ir.network import Network, Probe
 from axonc.compiler.ir.types import F64
 from axonc.compiler.ir.verify import verify
 from axonc.compiler.transforms.kernel import kernel_of
-from axonc.runtime.engines.native.memory import Block
+from axonc.runtime.engines.native import tiles
 from axonc.runtime.engines.native.session import NativeSession
 from axonc.runtime.engines.native.slices import share_out
-from axonc.runtime.engines.native.workers import WorkerPool
+from axonc.runtime.engines.native.workers import ModeChooser
 from axonc.runtime.engines.ranks import ALONE
 from axonc.runtime.engines.reference import ReferenceSession
 from support.ir import leaky, listed
@@ -88,29 +87,31 @@ def test_emitted_c_takes_the_place_of_a_model():
     assert not np.array_equal(with_source(source.replace("0.5", "0.6"))["graded", "level"], expected["graded", "level"])
 
 
-@pytest.mark.parametrize("turns", [[0.0], [1.0], [0.0, 1.0, 1.0]])
+@pytest.mark.parametrize("turns", [[True], [False], [True, False, False]])
 def test_one_thread_may_take_over_from_all_at_any_step(turns, monkeypatch):
-    alone = cycle(turns)
-    monkeypatch.setattr(WorkerPool, "_adapt", lambda pool, *_, **__: setattr(pool, "_serial_seconds", next(alone)))
+    modes = cycle(turns)
+    monkeypatch.setattr(ModeChooser, "note", lambda chooser, *_: setattr(chooser, "is_parallel", next(modes)))
     network, inputs = mixed_network(3)
     expected = outcome(ReferenceSession(network, network.probes), network, inputs)
     with NativeSession(network, network.probes, 3) as session:
         assert_same(expected, outcome(session, network, inputs))
 
 
-def test_threads_that_get_no_processor_give_way_to_one():
-    lengths = []
-
-    def run(_, count, row, stop):
-        lengths.append(count)
-        time.sleep(0.003 * (count == 2))
-
-    pool = WorkerPool(
-        [[(1, Block([])), (7, Block([]))]] * 2 + [[(7, Block([])), (1, Block([]))]], barrier=7, adapts=True
-    )
-    pool.advance(run, 50)
-    pool.close()
-    assert lengths[:4] == [2, 2, 2, 3]
+@pytest.mark.parametrize(
+    "parallel_paces", [[5], [12], [10_000], [5, 30, 5], [30, 4]], ids=["quick", "slow", "starved", "a spell", "freed"]
+)
+def test_the_threads_work_only_while_they_are_quicker_than_one(parallel_paces):
+    """The clock is made up: one thread takes 10 microseconds a step, and all take each of the paces in turn."""
+    chooser = ModeChooser()
+    taken = least = 0
+    for parallel_pace in parallel_paces:
+        for _ in range(1000):
+            steps = chooser.burst
+            seconds = steps * (parallel_pace if chooser.is_parallel else 10) * 1e-6
+            chooser.note(steps, seconds)
+            taken += seconds
+            least += steps * min(parallel_pace, 10) * 1e-6
+    assert taken < 1.05 * least
 
 
 def test_a_population_that_a_pass_added_keeps_its_own_size():
@@ -134,7 +135,7 @@ def test_spikes_that_are_counted_sum_as_they_do_one_by_one(kind, weights, thread
         record cells.last
     """)
     with NativeSession(network, network.probes, threads) as session:
-        assert "counted" in {tile.layout for tiles in session._compiled.tiles.values() for tile in tiles}
+        assert "counted" in {tile.layout for own in session._compiled.tiles.values() for tile in own}
         found = session.advance(20, {}).traces["cells.last"]
     expected = ReferenceSession(network, network.probes).advance(20, {}).traces["cells.last"]
     assert len(np.unique(expected)) > 50
@@ -160,8 +161,46 @@ def test_values_that_are_gathered_sum_as_scattered_ones_do(port, threads):
         record cells.x, others.x
     """)
     with NativeSession(network, network.probes, threads) as session:
-        tiles = [tile for tiles in session._compiled.tiles.values() for tile in tiles]
+        tiles = [tile for own in session._compiled.tiles.values() for tile in own]
         assert all(tile.columns or tile.layout == "matrix" for tile in tiles)
         found = session.advance(10, {}).traces
     for name, expected in ReferenceSession(network, network.probes).advance(10, {}).traces.items():
         np.testing.assert_array_equal(found[name], expected)
+
+
+def test_bitmaps_that_were_laid_out_apart_are_joined(monkeypatch):
+    monkeypatch.setattr(tiles, "_MOST_SYNAPSES", 150_000)
+    network = axonc.loads("""
+        neuron tally { state last = 0; port input; step { last = input } }
+        population many[700] = coin(0.5)
+        population cells[2500] = tally()
+        connect many -> cells : fixed_in(150), weight = 0.1
+        record cells.last
+    """)
+    with NativeSession(network, network.probes, 1) as session:
+        assert [(tile.layout, len(tile.onto)) for tile in session._compiled.tiles[0, "many"]] == [("counted", 2500)]
+        found = session.advance(4, {}).traces["cells.last"]
+    np.testing.assert_array_equal(found, ReferenceSession(network, network.probes).advance(4, {}).traces["cells.last"])
+
+
+def test_the_padding_that_is_updated_with_a_population_leaves_no_trace():
+    """The neurons past the end have thresholds of 0, so they fire in every step, and their states become NaN."""
+    network = axonc.loads("""
+        neuron cell {
+            param threshold = 1, size = 1
+            state v = 0, ratio = 0
+            port input
+            step { v += input; ratio = v / size }
+            spike when v >= threshold { v = 0 }
+        }
+        population drive[131] = poisson(uniform(100 Hz, 9000 Hz))
+        population cells[131] = cell(threshold = uniform(2, 3), size = uniform(1, 2))
+        connect drive -> cells : one_to_one(), weight = 0.5, delay = 3 * dt
+        connect cells -> cells : random(0.1), weight = -0.1, delay = 2 * dt
+        record cells.spikes, cells.ratio
+    """)
+    expected = outcome(ReferenceSession(network, network.probes), network, {})
+    assert expected["cells", "counts"].sum() > 50
+    for threads in (1, 3):
+        with NativeSession(network, network.probes, threads) as session:
+            assert_same(expected, outcome(session, network, {}))

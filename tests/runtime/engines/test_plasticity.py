@@ -328,5 +328,57 @@ def test_skipping_idle_synapses_changes_no_weight():
                     history.append(loop.read("feed.weight"))
             return history
 
-    assert SETTLED in skipping_idle_synapses(rule_kernel_of(network.plastic["feed"])).rule.states
+    feed = network.plastic["feed"]
+    assert SETTLED in skipping_idle_synapses(rule_kernel_of(feed), feed.plasticity.params, network.dt).rule.states
     np.testing.assert_array_equal(weights("native"), weights("reference"))
+
+
+LEARNING = """
+    dt = 1 ms
+    population inputs[70] = poisson(80 Hz)
+    population teacher[130] = poisson(30 Hz)
+    population cells[130] = lif(i_offset = uniform(100 pA, 400 pA))
+    connect inputs -> cells as feed : random(0.3), weight = uniform(5 pA, 20 pA), delay = uniform(1 ms, 3 ms), rule = {}
+"""
+
+
+def on_both_engines(rule, script):
+    network = axonc.loads(LEARNING.format(rule))
+    results = []
+    for engine in ("reference", "native"):
+        with axonc.Loop(network, engine=engine) as loop:
+            results.append(list(script(loop)))
+    for expected, found in zip(*results, strict=True):
+        np.testing.assert_array_equal(found, expected)
+    return results[0]
+
+
+@pytest.mark.parametrize(
+    "rule", ["consolidation()", "tagged_reward(), reward = teacher", "rewarded_stdp(), reward = teacher"]
+)
+def test_a_rule_that_changes_every_synapse_in_every_step_is_swept_by_column(rule):
+    def script(loop):
+        for _ in range(2):
+            loop.run(60)
+            yield loop.read("feed.weight")
+
+    early, late = on_both_engines(rule, script)
+    assert (early != late).mean() > 0.5
+
+
+def test_states_that_are_kept_once_for_a_row_can_be_read_and_made_to_differ():
+    def script(loop):
+        loop.run(40)
+        yield loop.read("feed.x")
+        loop.run(5)
+        loop.write("feed.U", np.linspace(0.1, 0.9, len(loop.read("feed.U"))))
+        loop.run(40)
+        yield loop.read("feed.x")
+        loop.reset()
+        loop.run(20)
+        loop.set("cells", tau_m=10 * axonc.nn.ms)
+        loop.run(20)
+        yield from map(loop.read, ["feed.x", "feed.u", "cells.v"])
+
+    alike, unlike, *_ = on_both_engines("tsodyks_markram(tau_rec = 100 ms, tau_facil = 50 ms)", script)
+    assert 10 < len(np.unique(alike)) <= 3 * 70 < len(np.unique(unlike))
