@@ -142,10 +142,11 @@ class Engine(Machine):
 
     def _set_in_place(self, changed: Network, name: str, parameters: Collection[str]) -> bool:
         if name not in changed.by_name and name not in changed.plastic:
-            old, new = (_sender(network, name) for network in (self.network, changed))
-            if old.size == new.size:
-                self._session.tune(name, new.values, new.model)
-            return old.size == new.size
+            sender = _sender(changed, name)
+            has_room = sender.size == len(self._session.spike_counts(name))
+            if has_room:
+                self._session.tune(name, sender.values, sender.model)
+            return has_room
         population = changed.by_name.get(name)
         if population and population.schedule is not None:
             self._session.reschedule(name, population.schedule)

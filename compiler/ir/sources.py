@@ -132,7 +132,9 @@ def _with_spares(thresholds: Array) -> Array:
     if length > _LONGEST_SCAN:
         return thresholds
     padded = max(_FEWEST_WITH_SPARES, 1 << (length - 1).bit_length())
-    return np.pad(thresholds, ((0, 0), (0, padded - length)), constant_values=NEVER)
+    with_spares = np.full((len(thresholds), padded), NEVER, thresholds.dtype)
+    with_spares[:, :length] = thresholds
+    return with_spares
 
 
 @lru_cache(maxsize=256)
@@ -156,14 +158,18 @@ def _poisson_thresholds(means: Array) -> Array:
     """[mean, k]: the count exceeds k when the random word exceeds this. The means ascend."""
     largest = means[-1]
     counts = np.arange(int(largest + _POISSON_SIGMAS * math.sqrt(largest)) + _POISSON_SPARE_COUNTS)
-    log_factorials = np.cumsum(_portably(log, np.maximum(counts, 1)))
     log_means = _portably(log, np.maximum(means, _LEAST_MEAN))
-    probabilities = _portably(exp, np.outer(log_means, counts) - means[:, None] - log_factorials)
+    probabilities = _portably(exp, np.outer(log_means, counts) - means[:, None] - _log_factorials(len(counts)))
     cumulative = np.cumsum(probabilities, axis=1)
     words_up_to = np.rint(cumulative / cumulative[:, -1:] * 2.0**32)
     thresholds = np.clip(words_up_to - 1, 0, NEVER).astype(np.uint32)
     reachable = int((thresholds < NEVER).sum(axis=1).max())
     return np.asarray(thresholds[:, : max(1, reachable)])
+
+
+@lru_cache(maxsize=256)
+def _log_factorials(count: int) -> Array:
+    return np.cumsum(_portably(log, np.maximum(np.arange(count), 1)))
 
 
 def _portably(function: Callable[[Expr], Expr], values: Array) -> Array:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +26,7 @@ from axonc.frontends.builder.values.units import TIME, Unit
 from axonc.frontends.builder.wiring.selections import Selection
 
 _Part = TypeVar("_Part", Population, Projection, Current)
+_signature = cache(inspect.signature)
 
 
 def with_parameters(network: Network, name: str, given: Mapping[str, Any], spare: bool) -> Network:
@@ -205,6 +207,6 @@ def _changed_current(network: Network, current: Current, given: Mapping[str, Any
     if function is currents.step_current and "values" in given:  # an array is stored as steps
         function = currents.array_current
         arguments = {}
-    _require_known(current.name, given, inspect.signature(function).parameters)
+    _require_known(current.name, given, _signature(function).parameters)
     site = site_of(network, current.name, (len(current.neurons),))
     return replace(current, waveform=function(**(arguments | dict(given))).make(site, unit))

@@ -2,8 +2,8 @@
 
 Synapses are a sparse matrix with a row for each axon and a column for each target. They are stored by row, so that an
 arriving spike streams through memory, and each column is a list of indices, which is used when its target fires.
-If the rule rewires, is emitted C or sweeps the columns in every step, the synapses stay in canonical order, and the rows
-are lists of indices instead.
+If the rule rewires, is emitted C or sweeps the columns in every step, the synapses stay in canonical order, and the
+rows are lists of indices instead.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -21,13 +21,13 @@ from axonc.runtime.engines.native.memory import (
     WORDS_PER_LINE,
     Block,
     aligned,
-    aligned_copy,
     padded,
     storage,
 )
 from axonc.runtime.engines.native.plastic import PlasticState
 from axonc.runtime.engines.native.slices import worthwhile_threads
 from axonc.runtime.engines.native.tiles import Tile
+from axonc.runtime.engines.native.variants import UpdateVariant
 from axonc.runtime.engines.native.workers import Task, WorkerPool
 from axonc.runtime.engines.native.writable import WritableWeights, has_own_tiles
 from axonc.runtime.engines.prepare import spelled_out
@@ -72,6 +72,7 @@ class NativeSession(Session):
         self._logs: dict[str, list[Block]] = {name: [] for name in self._logged}  # one for each slice
         self._tuned = dict(self._network.by_name)  # with its current parameters
         self._variants = dict(self._compiled.updates)  # as those parameters need it
+        self._constants: dict[str, list[Array]] = {}  # of those that were tuned; the others share the compiled ones
         self._tiles = dict(self._compiled.tiles)  # by worker and source, with the weights that were written since
         self._writable: dict[str, WritableWeights] = {}  # by projection
 
@@ -363,14 +364,25 @@ class NativeSession(Session):
             # A constant that once differed between neurons stays an array, so that the function need not change again.
             per_neuron = tuple(now or before for now, before in zip(per_neuron, old.per_neuron, strict=True))
         if (kernel, per_neuron) != (old.kernel, old.per_neuron):
-            self._variants[name] = replace(old, kernel=kernel, per_neuron=per_neuron)
-            self._plan_tasks()
+            self._change_variant(name, replace(old, kernel=kernel, per_neuron=per_neuron))
+        if name not in self._constants:
+            self._allocate_constants(name)
+        for stored, value in zip(self._constants[name], constants, strict=True):
+            stored[:] = value
 
-        copies = [
-            aligned_copy(value, population.size if is_array else 1)
-            for value, is_array in zip(constants, per_neuron, strict=True)
+    def _change_variant(self, name: str, variant: UpdateVariant) -> None:
+        """The population must then be tuned, which gives the new function its data."""
+        self._variants[name] = variant
+        self._constants.pop(name, None)
+        self._plan_tasks()
+
+    def _allocate_constants(self, name: str) -> None:
+        variant = self._variants[name]
+        self._constants[name] = [
+            aligned(self._network[name].size if is_array else 1, storage(constant.type.dtype))
+            for constant, is_array in zip(variant.kernel.constants.values(), variant.per_neuron, strict=True)
         ]
-        data = self._kernel_data(name, copies)
+        data = self._kernel_data(name, self._constants[name])
         for update in self._updates[name]:
             update["data"] = data
 
@@ -439,9 +451,8 @@ class NativeSession(Session):
             self._rings[name, channel] = structs.RING(stride=padded(self._network[name].size))
             variant = self._variants[name]
             connected = tuple((name, own.value) in self._rings for own in variant.kernel.channels)
-            self._variants[name] = replace(variant, connected=connected)
+            self._change_variant(name, replace(variant, connected=connected))
             self.tune(name, {})
-            self._plan_tasks()
         ring = self._rings[name, channel]
         ring["slots"] = max(ring["slots"], len(due))
         ring["cells"] = aligned((ring["slots"], ring["stride"]), due.dtype)
@@ -465,7 +476,9 @@ def _counted_spikes(schedule: Array, neurons: range) -> Array:
     steps, senders = schedule.T
     is_own = (senders >= neurons.start) & (senders < neurons.stop)
     rows = schedule[is_own & (steps <= MAX_STEPS)]
-    differs_from_last = np.diff(rows, axis=0, prepend=-1).any(axis=1)
-    firsts = np.flatnonzero(differs_from_last)
-    counts = np.diff(firsts, append=len(rows))
+    is_bound = np.ones(len(rows) + 1, bool)  # of a run of equal rows
+    is_bound[1:-1] = (rows[1:] != rows[:-1]).any(axis=1)
+    (bounds,) = is_bound.nonzero()
+    firsts = bounds[:-1]
+    counts = bounds[1:] - firsts
     return np.ascontiguousarray(np.column_stack([rows[firsts], counts]), np.int32)
