@@ -1,6 +1,6 @@
 """The NumPy meaning of expressions."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from axonc.compiler.ir.expr import Expr, numpy_meaning, var, walk
 from axonc.compiler.ir.routines import ROUTINES, TAIL, central_quantile, expand
 from axonc.compiler.ir.types import F64, Array, Type
 
-_CHUNK = 1 << 14  # temporaries of this length stay in the cache, which makes long programs several times faster
+CHUNK = 1 << 14  # temporaries of this length stay in the cache, which makes long programs several times faster
 
 
 class NumpyProgram:
@@ -20,31 +20,27 @@ class NumpyProgram:
     """
 
     def __init__(self, roots: Iterable[Expr]) -> None:
-        roots = _prepared(list(roots))
+        roots = prepared(list(roots))
         nodes = walk(roots)
         self._slots: list[Any] = []  # as an evaluation starts: the constants, and None for the rest
         self._variables: list[tuple[int, str, np.dtype[Any]]] = []  # the slot, name and type of each
         self._calls: list[tuple[int, Callable[..., Any], list[int]]] = []  # result slot, function, operand slots
         slot: dict[Expr, int] = {}
-        last_use: dict[Expr, Expr] = {}  # the last node that reads each temporary
         for node in nodes:
             if node.is_const:
                 slot[node] = self._new_slot(np.asarray(node.value, node.type.dtype))
             elif node.op == "var":
                 slot[node] = self._new_slot()
                 self._variables.append((slot[node], node.value, node.type.dtype))
-            for arg in node.args:
-                if arg.args and arg not in roots:
-                    last_use[arg] = node
 
+        last_use = last_uses(nodes, roots)
         free: list[int] = []
         for node in nodes:
             if not node.args:
                 continue
             free += [slot[arg] for arg in set(node.args) if last_use.get(arg) is node]
             slot[node] = free.pop() if free else self._new_slot()
-            call = routine(node.op, node.type) if node.op in ROUTINES else numpy_meaning(node)
-            self._calls.append((slot[node], call, [slot[arg] for arg in node.args]))
+            self._calls.append((slot[node], meaning(node), [slot[arg] for arg in node.args]))
         self._results = [slot[root] for root in roots]
 
     def _new_slot(self, value: Array | None = None) -> int:
@@ -55,14 +51,14 @@ class NumpyProgram:
         """Each variable is a scalar or a flat array. A result that reads only scalars is a scalar."""
         bound = {slot: np.asarray(values[name], dtype) for slot, name, dtype in self._variables}
         length = max((array.size for array in bound.values()), default=0)
-        if length <= 2 * _CHUNK:
+        if length <= 2 * CHUNK:
             return self._run(bound)
         return self._run_in_chunks(bound, length)
 
     def _run_in_chunks(self, bound: Mapping[int, Array], length: int) -> list[Array]:
         results: list[Array] = []
-        for start in range(0, length, _CHUNK):
-            part = slice(start, start + _CHUNK)
+        for start in range(0, length, CHUNK):
+            part = slice(start, start + CHUNK)
             chunk = {slot: array[part] if array.ndim else array for slot, array in bound.items()}
             pieces = self._run(chunk)
             if start == 0:
@@ -85,7 +81,17 @@ class NumpyProgram:
         return [np.asarray(slots[result]) for result in self._results]
 
 
-def _prepared(roots: list[Expr]) -> list[Expr]:
+def last_uses(nodes: Iterable[Expr], roots: Collection[Expr]) -> dict[Expr, Expr]:
+    """The last of the nodes that reads each temporary."""
+    return {arg: node for node in nodes for arg in node.args if arg.args and arg not in roots}
+
+
+def meaning(node: Expr) -> Callable[..., Any]:
+    """The function that computes a node from the values of its operands."""
+    return routine(node.op, node.type) if node.op in ROUTINES else numpy_meaning(node)
+
+
+def prepared(roots: list[Expr]) -> list[Expr]:
     """Routines stay calls to programs of their own, so that a thousand like expressions do not each expand one.
 
     The exception is the generator when both its words are used, since they share their work only when expanded.

@@ -202,14 +202,21 @@ def _folded(node: Expr) -> Expr:
         return const(numpy_meaning(node)(*operands), node.type)
 
 
+def is_one_if(node: Expr) -> bool:
+    """Whether it is 1 where its first operand holds, and 0 elsewhere, as the count of a single spike is."""
+    return node.op == "select" and node.type is I32 and node.args[1:] == (const(1, I32), const(0, I32))
+
+
 def numpy_meaning(node: Expr) -> Callable[..., Any]:
     """The function that computes a primitive or a conversion from the values of its operands."""
     if node.op in ("shl", "shr"):
         count = node.args[1]
         if count.is_const and 0 <= count.value < node.type.bits:  # the count needs no masking
             return np.left_shift if node.op == "shl" else np.right_shift
-    if node.op == "select" and node.type is I32 and node.args[1:] == (const(1, I32), const(0, I32)):
-        return lambda condition, _, __: condition.astype(np.int32)  # a spike as its count
+    if is_one_if(node):
+        return lambda condition, _, __: condition.astype(np.int32)
+    if node.op in ("min", "max") and not node.type.is_float:  # there is no NaN to mind
+        return np.minimum if node.op == "min" else np.maximum
     if node.op in PRIMITIVES:
         return PRIMITIVES[node.op].numpy
     return CONVERSIONS[node.op](node)

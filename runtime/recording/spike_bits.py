@@ -14,7 +14,9 @@ from axonc.runtime.recording.trials import probed_spikes
 from axonc.runtime.spool import Spool, blocks, release
 
 _BYTE_BITS = 8
-_BLOCK_BITS = 1 << 20  # that are unpacked at a time
+_WORD_BITS = 64
+_BLOCK_BITS = 1 << 22  # that are unpacked at a time
+_FEW_WORDS = 0.5  # if fewer than this share have a spike, it pays to pick them out
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class SpikeBits:
         done = 0  # set bits
         for first in range(0, len(self.bits), stride):
             block = self.bits[first : first + stride]
-            found = np.flatnonzero(np.unpackbits(block, bitorder="little").view(bool))
+            found = _set_bits(block)
             if self.repeats is not None:
                 repeats = self.repeats[done : done + len(found)]
                 done += len(found)
@@ -59,3 +61,18 @@ class SpikeBits:
             rows[:, 2] += found
             release(self.bits)
             yield rows
+
+
+def _set_bits(block: Array) -> Array:
+    """Their places, over all rows."""
+    words = block.view(np.uint64).ravel()
+    busy = np.flatnonzero(words != 0)
+    if len(busy) > _FEW_WORDS * len(words):
+        return _unpacked(words)
+    found = _unpacked(words[busy])
+    word = found // _WORD_BITS
+    return np.asarray(found + (busy[word] - word) * _WORD_BITS)
+
+
+def _unpacked(words: Array) -> Array:
+    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))

@@ -12,7 +12,7 @@ def spike_counts(spikes: Array, trials: int, size: int) -> Array:
     """The number of spikes, as [trial, neuron]."""
     counts = np.zeros(trials * size, np.int64)
     for rows in blocks(spikes):
-        counts += np.bincount(rows[:, 0] * size + rows[:, 2], minlength=trials * size)
+        np.add.at(counts, rows[:, 0] * size + rows[:, 2], 1)
     return counts.reshape(trials, size)
 
 
@@ -53,13 +53,17 @@ def unmatched_spikes(first: Array, second: Array) -> Iterator[tuple[Array, Array
     for ours, theirs in spike_blocks((first, second)):
         if np.array_equal(ours, theirs):
             continue
-        # Each distinct row counts +1 in one run and -1 in the other, so that matching spikes cancel.
-        rows = np.concatenate([ours, theirs])
-        signs = np.repeat([1, -1], [len(ours), len(theirs)])
-        shape = rows.max(axis=0) + 1
-        keys, key_of_row = np.unique(np.ravel_multi_index(tuple(rows.T), shape), return_inverse=True)
-        surplus = abs(np.bincount(key_of_row, signs))
-        yield np.column_stack(np.unravel_index(keys[surplus != 0], shape)), surplus[surplus != 0]
+        shape = [max(ours[:, axis].max(initial=0), theirs[:, axis].max(initial=0)) + 1 for axis in range(3)]
+        # Each spike becomes a number, whose last bit says which run has it. A stable sort only merges the two lists.
+        tagged = [2 * np.ravel_multi_index(tuple(rows.T), shape) + run for run, rows in enumerate((ours, theirs))]
+        merged = np.sort(np.concatenate(tagged), kind="stable")
+        keys = merged >> 1
+        # A spike counts +1 in one run and -1 in the other, so that matching spikes cancel.
+        last_of_key = np.flatnonzero(np.diff(keys, append=-1))
+        balance = np.cumsum(1 - 2 * (merged & 1))[last_of_key]
+        surplus = abs(np.diff(balance, prepend=0))
+        (unmatched,) = surplus.nonzero()
+        yield np.column_stack(np.unravel_index(keys[last_of_key[unmatched]], shape)), surplus[unmatched]
 
 
 def coincidence(first: Array, second: Array) -> tuple[float, int | None]:

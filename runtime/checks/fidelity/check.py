@@ -35,8 +35,9 @@ class Run:
     def counts(self, population: str) -> Array:
         """[trial, neuron]"""
         if population not in self._counts:
-            trials, size = self.recording.counts[population].shape
-            self._counts[population] = spike_counts(self.spikes(population), trials, size)
+            name = f"{population}.{SPIKES}"
+            size = next(len(probe.neurons) for probe in self.recording.probes if probe.name == name)
+            self._counts[population] = spike_counts(self.recording[name], self.recording.trials, size)
         return self._counts[population]
 
     def coincidence(self, population: str, written: "Run") -> tuple[float, int | None]:

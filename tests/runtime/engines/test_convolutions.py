@@ -68,6 +68,9 @@ def check(monkeypatch, network, inputs):
     expected = outcome_on(ReferenceSession(network, network.probes))
     assert expected["cells.v"].any()
     monkeypatch.setattr(sliding, "LARGE_CONVOLUTION", 0)
+    monkeypatch.setattr(reference_sliding, "_COST_OF_DRAWING", 0)  # it is drawn after its first step
+    assert_same(expected, outcome_on(ReferenceSession(network, network.probes)))
+    monkeypatch.setattr(reference_sliding, "_MOST_DRAWN", 0)
     monkeypatch.setattr(Convolution, "draw", None)
     assert_same(expected, outcome_on(ReferenceSession(network, network.probes)))
     for threads in (1, 3):
