@@ -13,6 +13,7 @@ from axonc.runtime.checks.labels import NO_ANSWER, answers, scores
 from axonc.runtime.recording.recording import Recording
 
 _WINNER_SLACK = 1.5  # the winner may differ in this times the tolerance of the trials: 15% by default
+_SCRAMBLED_MARGIN = 1.25  # runs that chaos has scrambled are about equally far from the model's, but not exactly
 
 
 def mean_rate(population: Population, recording: Recording) -> float:
@@ -117,7 +118,10 @@ class NeuronCheck(_CountCheck):
         example = f"neuron {worst} fires {found.by_neuron[worst]:,} times, against {written[worst]:,} as written"
 
         furthest = max((twin.miscounted for twin in twins), default=0)
-        excused = min(SUM_MARGIN * furthest + math.sqrt(furthest), self._most_excused(twins))
+        # Where neurons seldom fire twice, each moved spike is a miscounted one, so `_most_excused` leaves no margin.
+        calmer = min((twin.miscounted for twin in twins[:2]), default=0)
+        most = max(self._most_excused(twins), _SCRAMBLED_MARGIN * calmer)
+        excused = min(SUM_MARGIN * furthest + math.sqrt(furthest), most)
         if exceeds(found.miscounted, self.tolerance * self._total, [excused], margin=1):
             share = found.miscounted / max(self._total, 1)
             return f"has the wrong neurons firing, by {share:.0%} of its spikes: {example}"

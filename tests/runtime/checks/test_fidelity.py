@@ -103,6 +103,17 @@ def test_rounding_passes(text, old, new, basis):
     assert basis != "statistics" or basis in [population.judged_by for population in populations]
 
 
+def test_a_deep_network_that_any_rounding_scrambles_passes_unless_it_is_rewired():
+    layers = [f"population l{n}[300] = gate(bias = -6)" for n in range(1, 13)]
+    layers += [
+        f"connect l{n} -> l{n + 1} as w{n} : all(), weight = normal(0, 1) + uniform(-1, 1) * 1e-9" for n in range(12)
+    ]
+    text = "\n".join(["population l0[300] = input()", *layers])
+    inputs = {"l0": np.random.default_rng(0).random((20, 13, 300)) < 0.2 * (np.arange(13) == 0)[:, None]}
+    assert [fault for fault in faults_of(judged(text, "1e-9", "0.03", inputs)) if "winner" not in fault] == []
+    assert "'l5' has the wrong neurons" in faults_of(judged(text, "as w4", "as redrawn", inputs))[0]
+
+
 def test_another_winner_is_a_fault():
     text = "population x[2] = input(); population out[2] = gate(); connect x -> out : one_to_one(), weight = 1"
     [out] = judged(text, "-> out", "-> out[::-1]", {"x": np.eye(2, dtype=int)[:, None].repeat(3, axis=1)})
