@@ -33,7 +33,7 @@ PASSES = {
     "compiler.transforms.fixed_point": ["to_fixed_point"],
     "compiler.passes.linear_form": ["linear_form"],
     "compiler.passes.membrane_form": ["membrane_form"],
-    "compiler.mapping.partition": ["partition_blocks", "cut_line", "balance"],
+    "compiler.mapping.partition": ["fewest_cores", "widest_slices", "even_slices", "cut_line", "balance"],
     "compiler.mapping.place": ["place"],
     "compiler.mapping.route": ["multicast_trees"],
     "targets.spinnaker.map.fabric.compress": ["compress"],

@@ -1,10 +1,14 @@
-"""All that the partitioner asks of a chip. What a message and an update cost in time is in `mapping/cost.py`."""
+"""All that the partitioner asks of a chip. What a message and an update cost in time is in `mapping/cost.py`.
+
+A target implements `Chip` if any neurons may share a core, and `SlicedChip` if a core's neurons must be consecutive.
+"""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
+from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.cost import CostModel, Operations
 from axonc.compiler.mapping.partition.hypergraph import Hypergraph
@@ -64,3 +68,18 @@ class Chip(ABC):
     def measure(self, core: Array) -> Array | None:
         """[core, resource]: what each core really uses, given each neuron's core. None if `needs` is exact."""
         return None
+
+
+class SlicedChip(ABC):
+    """One network as a chip sees it whose cores hold *slices*: runs of consecutive neurons of one population."""
+
+    network: Network
+    capacity: Array  # what a core holds of each resource
+
+    @abstractmethod
+    def cost(self, population: Array, start: Array, stop: Array, width: Array) -> Array:
+        """[slice, resource]: what each slice takes of a core, with its time for a step in one more column.
+
+        `population` counts in `network.populations`, and `width` is the neurons for which the core is laid out. The
+        time may be in any unit.
+        """

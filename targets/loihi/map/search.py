@@ -19,7 +19,13 @@ from axonc.compiler.arrays import starts
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
-from axonc.compiler.mapping.partition import fewest_cores, may_hide_structure, population_order, spread_over
+from axonc.compiler.mapping.partition import (
+    fewest_cores,
+    may_hide_structure,
+    population_order,
+    quickest_on,
+    spread_over,
+)
 from axonc.targets.loihi.format.tables import MOST_ATOMS
 from axonc.targets.loihi.hardware import Hardware
 from axonc.targets.loihi.map.chip import LoihiChip
@@ -42,8 +48,6 @@ _STRETCHES = 4
 _SAMPLED_SHARE = 1 / 16
 _SAMPLING_ERROR = 0.75  # the whole is taken to need at least this share of what the sample suggests
 _QUIETEST = 1e-4  # spikes a step, which even a silent sender is taken to send
-_PACE_TRIALS = 8
-_FULL_ENOUGH = 0.97  # of the cores that a network is spread over
 
 
 @dataclass(frozen=True)
@@ -251,28 +255,15 @@ class Partitioner:
             if spread and spread.cores <= cores:
                 return spread
 
-        # The fewer seconds each core may take, the more cores there are. The search is for the least that fits.
         line = next((part.line for part in packed.parts if isinstance(part, Cut)), None)
-        best = None
-        too_quick = 0.0
-        enough = math.inf
-        pace = seconds * packed.cores / cores / 2
-        for _ in progress.track(range(_PACE_TRIALS), "spreading the work"):
-            fill = 2.0  # of the cores, if nothing legal is found
-            with suppress(DoesNotFit, _Untileable):
-                trial = self._settle(problem, packed.layers, line, pace)
-                fill = trial.cores / cores
-            if fill > 1:
-                too_quick = pace
-            else:
-                best = trial
-                enough = pace
-                if fill > _FULL_ENOUGH:
-                    break
-            pace *= fill
-            if too_quick and enough < math.inf:
-                pace = math.sqrt(too_quick * enough)
-        return best
+
+        def cut_at(pace: float) -> Partition | None:
+            try:
+                return self._settle(problem, packed.layers, line, pace)
+            except (DoesNotFit, _Untileable):
+                return None
+
+        return quickest_on(cores, cut_at, lambda cut: cut.cores, guess=seconds * packed.cores / cores / 2)
 
 
 def _as_partition(problem: Problem, chip: LoihiChip, core: Array) -> Partition | None:

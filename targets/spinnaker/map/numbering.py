@@ -17,7 +17,7 @@ from axonc.compiler.mapping.partition import (
     order_by_sources,
     order_within_cores,
 )
-from axonc.targets.spinnaker.map.cut import Cut
+from axonc.targets.spinnaker.map.chip import Cut
 from axonc.targets.spinnaker.map.demand import Demand
 from axonc.targets.spinnaker.map.parts import SMALLEST_PART
 

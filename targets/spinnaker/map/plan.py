@@ -25,7 +25,8 @@ from axonc.targets.common.target import Footprint, Usage
 from axonc.targets.spinnaker.format.layouts import COLOUR_BITS
 from axonc.targets.spinnaker.format.names import core_name
 from axonc.targets.spinnaker.hardware import Profile, index_bits
-from axonc.targets.spinnaker.map.cut import Cut, Cutter, less_a_sixteenth
+from axonc.targets.spinnaker.map.budget import keeps_budget, least_budget, within_budget, without_budget
+from axonc.targets.spinnaker.map.chip import Cut, SpinnakerChip
 from axonc.targets.spinnaker.map.demand import Demand, Inputs, SharedKernel
 from axonc.targets.spinnaker.map.entries import Entries, choose_entries, key_groups
 from axonc.targets.spinnaker.map.fabric.mapping import Cores, Mapping, map_cores
@@ -39,6 +40,7 @@ from axonc.targets.spinnaker.options import Options
 
 _MOST_PARTS_OF_A_CHANNEL = 8  # into which a convolution is cut to shorten its input queues
 _FEWEST_IN_A_PART = 32  # neurons; with fewer, a part hears little less
+_SHRINKING = 15 / 16  # of the neurons of a core that is overfull. A small step wastes few cores
 _SLOT_BITS = 16  # enough for the length of any stage
 _SMALL_NETWORK = 100_000  # synapses; whoever sets the size of cores for a larger one wants a quick compile
 _MICROSECOND = 1e-6  # a core's timer counts whole ones
@@ -127,9 +129,9 @@ class Planner:
         # Delay extensions and the second cores of split slices grow with the slices.
         slices = cores * len(packed.cut.start) // int(packed.cores.processors.sum())
 
-        def choose_cut(cutter: Cutter, orders: Orders) -> Cut:
-            cutter.loads.expect(self._firing(orders, measure=True))
-            return cutter.quickest(cutter.by_memory(self._most), slices)
+        def choose_cut(chip: SpinnakerChip, orders: Orders) -> Cut:
+            chip.loads.expect(self._firing(orders, measure=True))
+            return least_budget(chip, without_budget(chip, self._most), slices)
 
         try:
             return self._placed(self._in_a_good_order(choose_cut), may_hurry=True)
@@ -146,16 +148,16 @@ class Planner:
         lags = [program.input_lag for program in programs]
         return programs, Demand(network, lags, shares_kernels=self._profile.rows_are_local), network
 
-    def _cut(self, orders: Orders, choose_cut: Callable[[Cutter, Orders], Cut]) -> _Numbered:
+    def _cut(self, orders: Orders, choose_cut: Callable[[SpinnakerChip, Orders], Cut]) -> _Numbered:
         programs, demand, network = self._numbered(orders) if orders else self._as_given
-        cutter = Cutter(network, LoadModel(network, programs, demand, self._profile))
+        chip = SpinnakerChip(network, LoadModel(network, programs, demand, self._profile))
         is_split = np.array([program.is_split for program in programs])
-        return _Numbered(orders, programs, _with_room_for_queues(cutter, choose_cut(cutter, orders), is_split))
+        return _Numbered(orders, programs, _with_room_for_queues(chip, choose_cut(chip, orders), is_split))
 
-    def _in_a_good_order(self, choose_cut: Callable[[Cutter, Orders], Cut]) -> _Numbered:
+    def _in_a_good_order(self, choose_cut: Callable[[SpinnakerChip, Orders], Cut]) -> _Numbered:
         """An order suits slices of one size, and changes what fits a core. So it is made again if that size changes."""
         best = latest = self._cut({}, choose_cut)
-        given = best.traffic.cutter
+        given = best.traffic.chip
         for _ in range(_ORDER_ROUNDS):
             sizes = latest.traffic.cut.neurons_per_core
             orders = choose_orders(given.network, given.demand, latest.traffic.cut, given.loads.firing.rates)
@@ -177,27 +179,27 @@ class Planner:
         rates = [own[orders.get(p.name, slice(None))] for own, p in zip(by_population, populations, strict=True)]
         return firing._replace(rates=np.concatenate(rates))
 
-    def _choose_cut(self, cutter: Cutter, orders: Orders) -> Cut:
+    def _choose_cut(self, chip: SpinnakerChip, orders: Orders) -> Cut:
         """Fills cores as far as memory allows, and then shrinks those whose busiest step would end too late."""
-        network = cutter.network
+        network = chip.network
         options = self._options
-        cut = cutter.by_memory(self._most)
-        real_time = network.dt * cutter.profile.clock_hz  # in cycles
+        cut = without_budget(chip, self._most)
+        real_time = network.dt * chip.profile.clock_hz  # in cycles
 
         if network.dt_is_arbitrary and not options.slowdown:  # there is no real time to keep up with
-            cutter.loads.expect(self._firing(orders, measure=True))
-            return cutter.by_memory(self._most)
+            chip.loads.expect(self._firing(orders, measure=True))
+            return without_budget(chip, self._most)
 
         # If the cores keep up even when all neurons fire at once, no run is needed to tell how they do fire.
-        cutter.loads.expect(all_at_once(network, self._firing(orders, measure=False)))
-        if cutter.meets(cut, real_time * (options.slowdown or 1)):
+        chip.loads.expect(all_at_once(network, self._firing(orders, measure=False)))
+        if keeps_budget(chip, cut, real_time * (options.slowdown or 1)):
             return cut
 
         synapses = sum(projection.connector.expected_count for projection in network.projections)
         is_worth_a_run = not options.neurons_per_core or (not options.slowdown and synapses <= _SMALL_NETWORK)
-        cutter.loads.expect(self._firing(orders, measure=is_worth_a_run))
-        cut = cutter.by_memory(self._most)  # now with room for the queues
-        return cut if options.neurons_per_core else cutter.by_cycles(cut, real_time, options.slowdown)
+        chip.loads.expect(self._firing(orders, measure=is_worth_a_run))
+        cut = without_budget(chip, self._most)  # now with room for the queues
+        return cut if options.neurons_per_core else within_budget(chip, cut, real_time, options.slowdown)
 
     def _placed(self, numbered: _Numbered, may_hurry: bool) -> tuple[Plan, Footprint]:
         options = self._options
@@ -205,7 +207,7 @@ class Planner:
         thorough = options.placement == "thorough"
         mapping = map_cores(traffic.cores, self._machine, thorough=thorough, parts=traffic.splitter.ways())
         plan = Plan(
-            network=traffic.cutter.network,
+            network=traffic.chip.network,
             profile=self._profile,
             programs=numbered.programs,
             cut=traffic.cut,
@@ -214,7 +216,7 @@ class Planner:
             mapping=mapping,
             queue=traffic.queue,
             slowdown=options.slowdown or _least_slowdown(traffic, mapping, may_hurry),
-            shared=traffic.cutter.demand.shared,
+            shared=traffic.chip.demand.shared,
             orders=numbered.orders,
             sources=[population for population in self._lowered.network.populations if population.model.is_source],
         )
@@ -222,40 +224,40 @@ class Planner:
         return plan, replace(footprint, modelled_step_joules=_step_joules(plan, traffic), objective=options.objective)
 
 
-def _with_room_for_queues(cutter: Cutter, cut: Cut, is_split: Array) -> "_Traffic":
+def _with_room_for_queues(chip: SpinnakerChip, cut: Cut, is_split: Array) -> "_Traffic":
     """The cut guessed what reaches each core. Where the true traffic needs a longer queue than fits, cores shrink."""
-    profile = cutter.profile
+    profile = chip.profile
     while True:
-        cut, inputs = _with_room_for_counters(cutter, cut)
-        traffic = _Traffic(cutter, cut, inputs, is_split)
+        cut, inputs = _with_room_for_counters(chip, cut)
+        traffic = _Traffic(chip, cut, inputs, is_split)
         is_overfull = traffic.local_bytes[: len(cut.start)] > profile.local_bytes
         crowded = np.unique(cut.population[is_overfull & (traffic.queue > profile.queue_packets)])
         sizes = cut.neurons_per_core.copy()
-        sizes[crowded] = np.maximum(less_a_sixteenth(sizes[crowded]), 1)
+        sizes[crowded] = np.maximum(sizes[crowded] * _SHRINKING, 1).astype(np.int64)
         # A core of a convolution hears fewer sources if it holds fewer rows of its channel.
         for number in np.unique(cut.population[traffic.burst >= profile.longest_queue]).tolist():
-            places = min((kernel.geometry.places for kernel in cutter.demand.shared[number]), default=0)
+            places = min((kernel.geometry.places for kernel in chip.demand.shared[number]), default=0)
             halved = min(sizes[number], places) // 2
             if halved >= max(places // _MOST_PARTS_OF_A_CHANNEL, _FEWEST_IN_A_PART):
                 sizes[number] = halved
         if (sizes == cut.neurons_per_core).all():
             return traffic
-        cut = cutter.slices(sizes)
+        cut = chip.cut(sizes)
 
 
-def _with_room_for_counters(cutter: Cutter, cut: Cut) -> tuple[Cut, Inputs]:
+def _with_room_for_counters(chip: SpinnakerChip, cut: Cut) -> tuple[Cut, Inputs]:
     """An extension keeps a byte for each neuron and step of delay, which may call for smaller source cores."""
-    profile = cutter.profile
+    profile = chip.profile
     while True:
-        inputs = cutter.inputs(cut)
+        inputs = chip.inputs(cut)
         late = inputs.where(inputs.stage_steps > 0)
-        source = cutter.demand.population_of(late.low)
+        source = chip.demand.population_of(late.low)
         room = profile.delayed_neurons(late.stages, late.stage_steps)
         sizes = cut.neurons_per_core.copy()
         np.minimum.at(sizes, source, np.maximum(room, 1))
         if (sizes == cut.neurons_per_core).all():
             return cut, inputs
-        cut = cutter.slices(sizes, cut.slots)
+        cut = chip.cut(sizes, cut.slots)
 
 
 def _least_slowdown(traffic: "_Traffic", mapping: Mapping, may_hurry: bool) -> float:
@@ -263,12 +265,12 @@ def _least_slowdown(traffic: "_Traffic", mapping: Mapping, may_hurry: bool) -> f
 
     That is real time at best, unless it `may_hurry`.
     """
-    profile = traffic.cutter.profile
-    dt = traffic.cutter.network.dt
+    profile = traffic.chip.profile
+    dt = traffic.chip.network.dt
     for_cores = traffic.peak_cycles.max() / profile.clock_hz
     for_links = traffic.link_peak(mapping.link_load) / profile.link_packets_per_second
     seconds = max(for_cores, for_links)
-    if traffic.cutter.network.dt_is_arbitrary:
+    if traffic.chip.network.dt_is_arbitrary:
         seconds *= _ROOM_FOR_OTHER_SAMPLES
     elif seconds <= dt and not may_hurry:
         return 1.0
@@ -278,12 +280,12 @@ def _least_slowdown(traffic: "_Traffic", mapping: Mapping, may_hurry: bool) -> f
 class _Traffic:
     """Who sends to whom, and what it costs each core."""
 
-    def __init__(self, cutter: Cutter, cut: Cut, inputs: Inputs, is_split: Array) -> None:
-        self.cutter = cutter
+    def __init__(self, chip: SpinnakerChip, cut: Cut, inputs: Inputs, is_split: Array) -> None:
+        self.chip = chip
         self.cut = cut
         self._inputs = inputs
         # By input.
-        self._source = cutter.demand.population_of(inputs.low)
+        self._source = chip.demand.population_of(inputs.low)
         groups, sender = self._groups()
         self.groups = groups
 
@@ -309,9 +311,9 @@ class _Traffic:
         audience, audiences = audiences_of(*needed, len(self.group_of))
 
         self._estimate_loads(self._received(audience, audiences))
-        sent = self._per_core(cutter.loads.packets) * groups.stages[self.group_of]
+        sent = self._per_core(chip.loads.packets) * groups.stages[self.group_of]
 
-        row_bytes = self._row_bytes(sender) * (not cutter.profile.rows_are_local)
+        row_bytes = self._row_bytes(sender) * (not chip.profile.rows_are_local)
         sdram = (row_bytes + self.local_bytes).astype(np.int64)
         key_group = key_groups(self.entries, groups.first_core)
         key_bits = groups.key_bits[self.group_of]
@@ -322,7 +324,7 @@ class _Traffic:
     def splitter(self) -> Splitter:
         """Only static synapses that are listed, and that come directly, can do without some of a core's keys."""
         inputs = self._inputs
-        demand = self.cutter.demand
+        demand = self.chip.demand
         has_kernels = np.array([bool(kernels) for kernels in demand.shared])[self.cut.population]
         is_partial = inputs.listed & ~inputs.plastic & (inputs.stage_steps == 0) & ~has_kernels[inputs.slice]
         is_whole = np.ones(len(self._needed_cores.low), bool)
@@ -330,18 +332,18 @@ class _Traffic:
         needed = Needed(inputs.low[is_partial], inputs.high[is_partial], inputs.slice[is_partial])
         whole = Needed(*(column[is_whole] for column in self._needed_cores))
         first_neuron = np.append(demand.first[self.cut.population] + self.cut.start, demand.first[-1])
-        return Splitter(self.cores, first_neuron, needed, whole, self.cutter.loads.packets)
+        return Splitter(self.cores, first_neuron, needed, whole, self.chip.loads.packets)
 
     def _per_core(self, running_sum: Array) -> Array:
         """The total over each core's neurons. Those of an extension are the ones that it delays."""
-        first = self.cutter.demand.first[self.cut.population]
+        first = self.chip.demand.first[self.cut.population]
         by_slice = running_sum[first + self.cut.stop] - running_sum[first + self.cut.start]
         return np.asarray(by_slice[self.origin])
 
     def _received(self, audience: Array, audiences: list[Array]) -> Received:
         """The spikes that reach each core. An extension sends each spike of its origin once for every stage."""
         groups = self.groups
-        loads = self.cutter.loads
+        loads = self.chip.loads
         group_count = len(groups.population)
         group_of_audience = np.zeros(len(audiences), np.int64)
         group_of_audience[audience] = self.group_of
@@ -363,10 +365,10 @@ class _Traffic:
 
     def _estimate_loads(self, received: Received) -> None:
         cut = self.cut
-        profile = self.cutter.profile
+        profile = self.chip.profile
         price = profile.cycles
         slices = len(cut.start)
-        load = self.cutter.load(cut, Received(received.mean[:slices], received.burst[:slices]))
+        load = self.chip.load(cut, Received(received.mean[:slices], received.burst[:slices]))
         self.queue = load.queue
         self.burst = received.burst[:slices]  # the most spikes that reach each slice in a step
 
@@ -383,7 +385,7 @@ class _Traffic:
 
     def link_peak(self, mean_load: float) -> float:
         """The most packets in a step on a link that carries so many on average."""
-        loads = self.cutter.loads
+        loads = self.chip.loads
         population = self.groups.population
         mean = np.diff(loads.packets[loads.demand.first])[population]
         burst = np.clip(loads.firing.burst[population], mean, loads.sizes[population])
@@ -403,7 +405,7 @@ class _Traffic:
         return np.bincount(entries.core, by_entry, len(self.group_of))
 
     def describe(self, core: int) -> tuple[str, Span | None]:
-        population = self.cutter.network.populations[self.cut.population[self.origin[core]]]
+        population = self.chip.network.populations[self.cut.population[self.origin[core]]]
         return population.name, population.span
 
     def _groups(self) -> tuple[Groups, Array]:
@@ -417,7 +419,7 @@ class _Traffic:
         sender = self._source.copy()
         sender[late] = populations + extensions.member
 
-        first = self.cutter.demand.first[source]
+        first = self.chip.demand.first[source]
         size = cut.neurons_per_core[source]
         first_slice = (extensions.low - first) // size
         stop_slice = -((first - extensions.high) // size)
@@ -437,7 +439,7 @@ class _Traffic:
     def _core_range(self, group: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """The cores, counted within each group, that send the spikes of a run of neurons."""
         population = self.groups.population[group]
-        first = self.cutter.demand.first[population]
+        first = self.chip.demand.first[population]
         size = self.cut.neurons_per_core[population]
         first_slice = (low - first) // size
         last_slice = (high - 1 - first) // size

@@ -4,7 +4,9 @@ from axonc.compiler.lowered import Lowered
 from axonc.runtime.recording.loads import MachineLoad
 from axonc.targets.common.target import Footprint, Usage
 from axonc.targets.upmem.hardware import Profile
-from axonc.targets.upmem.map.partition import Partitioner
+from axonc.targets.upmem.map.chip import UpmemChip
+from axonc.targets.upmem.map.dpu_count import best_partition
+from axonc.targets.upmem.map.partition import Scheduler
 from axonc.targets.upmem.map.plan import Plan
 from axonc.targets.upmem.options import Options
 
@@ -12,8 +14,9 @@ from axonc.targets.upmem.options import Options
 def map_network(lowered: Lowered, options: Options, profile: Profile) -> tuple[Plan, Footprint]:
     rates = {name: activity.expected_rates for name, activity in lowered.activity().items()}
     sampled_steps = max(activity.trial_steps or 1 for activity in lowered.activity().values())
-    partitioner = Partitioner(lowered.network, rates, lowered.network.steps or sampled_steps, profile, options)
-    plan = Plan(partitioner, partitioner.best_partition())
+    chip = UpmemChip(lowered.network, rates, profile, options)
+    scheduler = Scheduler(chip, lowered.network.steps or sampled_steps)
+    plan = Plan(scheduler, best_partition(scheduler))
     return plan, _footprint(plan)
 
 

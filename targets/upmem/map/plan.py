@@ -12,7 +12,7 @@ from axonc.compiler.ir.types import Array
 from axonc.targets.upmem.format import layout
 from axonc.targets.upmem.hardware import DMA_ALIGNMENT
 from axonc.targets.upmem.lower.neurons import NeuronProgram
-from axonc.targets.upmem.map.partition import Partition, Partitioner, Slice
+from axonc.targets.upmem.map.partition import Partition, Scheduler, Slice
 from axonc.targets.upmem.map.traffic import Drive
 from axonc.targets.upmem.map.wram import too_large
 
@@ -48,16 +48,17 @@ Tile = list[list[Block]]  # each tasklet's chain of blocks
 class Plan:
     """Where everything goes, and the sizes of the kernel's arrays: each the largest that any DPU needs."""
 
-    def __init__(self, partitioner: Partitioner, partition: Partition) -> None:
-        self._partitioner = partitioner
+    def __init__(self, scheduler: Scheduler, partition: Partition) -> None:
+        chip = scheduler.chip
+        self._chip = chip
         self.partition = partition
-        self.network = partitioner.network
-        self.profile = partitioner.profile
-        self.options = partitioner.options
-        self.traffic = partitioner.traffic
-        self.programs = partitioner.programs  # by population
-        self.rules = partitioner.rules  # by projection
-        self.wram = partitioner.wram
+        self.network = chip.network
+        self.profile = chip.profile
+        self.options = chip.options
+        self.traffic = chip.traffic
+        self.programs = chip.programs  # by population
+        self.rules = chip.rules  # by projection
+        self.wram = chip.wram
 
         self.first: dict[str, int] = {}  # the number of each population's first neuron in the whole network
         neurons = 0
@@ -85,10 +86,10 @@ class Plan:
             self.line_bytes = max(self.line_bytes, _place_delay_lines(drives))
 
         window = partition.window
-        self.local_depth = partitioner.local_depth(window)  # the steps for which a DPU keeps its own spikes
+        self.local_depth = scheduler.local_depth(window)  # the steps for which a DPU keeps its own spikes
         self.local_events = max(map(self._local_events, all_blocks))  # the room for those of one step
         header_bytes = layout.COMMAND.itemsize + window * layout.ARRIVALS.itemsize
-        self.inbox_bytes = header_bytes + partitioner.inbox_bytes(window, partition.ring)
+        self.inbox_bytes = header_bytes + scheduler.inbox_bytes(window, partition.ring)
 
     def blocks(self, dpu: int) -> list[Block]:
         return [block for tile in self.dpus[dpu] for chain in tile for block in chain]
@@ -134,7 +135,7 @@ class Plan:
     def _tile(self, slices: list[Slice]) -> Tile:
         """Gives each tasklet an equal share of the instructions."""
         tile: Tile = [[] for _ in range(self.wram.tasklets)]
-        shares = _split_evenly(slices, self._partitioner.instructions, self._busy_tasklets(slices))
+        shares = _split_evenly(slices, self._chip.instructions, self._busy_tasklets(slices))
         cell = 0
         for tasklet, share in enumerate(shares):
             for whole in share:
@@ -163,7 +164,7 @@ class Plan:
     def _block_sized(self, whole: Slice) -> Iterator[Slice]:
         """Parts that fit a buffer, and that each drive covers wholly or not at all."""
         population, start, stop = whole
-        programs = self._partitioner.with_drives(population)
+        programs = self._chip.with_drives(population)
         most = min(self.wram.block_neurons(program, self.partition.resident) for program, _ in programs)
         edges = {start, stop}
         for drive in self.traffic.drives.get(population.name, ()):

@@ -79,7 +79,8 @@ class Traffic:
         self.kernels = shared_kernels(self.network)
 
         # By population: its events in a step, the ranges of its delays, and the sources of its static synapses.
-        self.events = {population.name: _events(population, rates) for population in network.populations}
+        self.event_rates = {population.name: _event_rates(population, rates) for population in network.populations}
+        self.events = {name: float(by_neuron.sum()) for name, by_neuron in self.event_rates.items()}
         self.delays: dict[str, set[tuple[int, int]]] = {}
         for source, projections in self.outgoing.items():
             self.delays[source] = {limits(projection.delay) for projection in projections}
@@ -135,13 +136,12 @@ def _projections_by_source(network: Network) -> dict[str, list[Projection]]:
     return outgoing
 
 
-def _events(population: Population, rates: Mapping[str, Array]) -> float:
-    """How many of its neurons fire in a step. Several spikes of one neuron in one step are one event."""
+def _event_rates(population: Population, rates: Mapping[str, Array]) -> Array:
+    """The chance that each of its neurons fires in a step. Several spikes of one neuron in one step are one event."""
     if population.name not in rates:  # a reward's relay, which sends nowhere
-        return 0.0
+        return np.zeros(population.size)
     rate = rates[population.name]
-    chance = -np.expm1(-rate) if population.model.is_poisson else np.minimum(rate, 1)
-    return float(chance.sum())
+    return np.asarray(-np.expm1(-rate) if population.model.is_poisson else np.minimum(rate, 1))
 
 
 def _drive(network: Network, projection: Projection) -> Drive:

@@ -5,7 +5,17 @@ from axonc.compiler.ir.connectors import AllToAll, Pairs, Random
 from axonc.compiler.ir.expr import const
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.network import Network, Neurons, Population, Projection
-from axonc.compiler.mapping.partition import IncomingLoad, Overfull, cut_line, partition_blocks
+from axonc.compiler.mapping.partition import (
+    IncomingLoad,
+    Overfull,
+    SlicedChip,
+    StepTime,
+    cut_line,
+    even_slices,
+    fewest_near_quickest,
+    quickest_on,
+    widest_slices,
+)
 from axonc.compiler.mapping.partition.affinity import affinity_order
 
 
@@ -18,47 +28,71 @@ def network(sizes, links=()):
     return Network(1e-3, populations, projections)
 
 
-def neurons_and_synapses(net):
-    synapses = IncomingLoad(net)
-    return lambda population, start, stop: np.column_stack([stop - start, synapses(population, start, stop)])
+class Counting(SlicedChip):
+    """A core holds so many synapses, and its time is its neurons."""
+
+    def __init__(self, net, synapses=1e9):
+        self.network = net
+        self.capacity = np.array([synapses])
+        self.synapses = IncomingLoad(net, [1] * len(net.projections))
+
+    def cost(self, population, start, stop, width):
+        return np.column_stack([self.synapses(population, start, stop), stop - start])
 
 
 def test_each_population_gets_the_fewest_equal_slices():
-    net = network([1000, 10], [(0, 1)])
-    slices = partition_blocks(net, neurons_and_synapses(net), [256, 3000])
-    assert slices.population.tolist() == [0] * 4 + [1] * 4
-    assert (slices.stop - slices.start).tolist() == [250] * 4 + [2, 3, 2, 3]
-    assert slices.cores == 8
+    chip = Counting(network([1000, 10], [(0, 1)]), synapses=3000)
+    assert widest_slices(chip, np.array([256, 10])).tolist() == [256, 3]
+    assert widest_slices(chip, np.array([1000, 10]), pace=256).tolist() == [250, 3]
+
+
+def test_slices_that_keep_to_the_columns_of_a_population_are_found():
+    class Columns(Counting):
+        def cost(self, population, start, stop, width):
+            columns_met = (stop - 1) // 256 - start // 256 + 1
+            return np.column_stack([columns_met, stop - start])
+
+    assert widest_slices(Columns(network([400 * 256]), synapses=1), np.array([256]), pace=100).tolist() == [64]
 
 
 def test_connected_populations_share_a_core_whatever_their_order():
-    net = network([50] * 6, [(0, 3), (1, 4), (2, 5)])
-    slices = partition_blocks(net, neurons_and_synapses(net), [100, np.inf], sharing=[0] * 6)
-    assert {tuple(slices.population[slices.core == core]) for core in range(3)} == {(0, 3), (1, 4), (2, 5)}
+    slices = even_slices(Counting(network([50] * 6, [(0, 3), (1, 4), (2, 5)])), np.ones(6, bool), cores=3)
+    main = slices.stop - slices.start > 40
+    assert {tuple(slices.population[main & (slices.core == core)]) for core in range(3)} == {(0, 3), (1, 4), (2, 5)}
 
 
-def test_unlike_populations_stay_apart_and_hosted_ones_take_no_core():
-    net = network([5, 5, 5, 5])
-    slices = partition_blocks(net, neurons_and_synapses(net), [100, 1], sharing=[0, 1, 0, 0], hosted=[0, 0, 0, 1])
-    assert dict(zip(slices.population.tolist(), slices.core.tolist(), strict=True)) == {0: 0, 2: 0, 1: 1}
+def test_a_population_that_is_not_placed_takes_no_core():
+    slices = even_slices(Counting(network([5, 5, 5])), np.array([True, False, True]), cores=2)
+    assert dict(zip(slices.population.tolist(), slices.core.tolist(), strict=True)) == {0: 0, 2: 1}
 
 
 @pytest.mark.parametrize("cores", [1, 3, 64, 1000, 5000])
 def test_the_load_is_spread_over_the_cores_asked_for(cores):
-    net = network([700, 300], [(0, 1)])
-    slices = partition_blocks(net, lambda _, start, stop: (stop - start)[:, None], [1e6], sharing=[0, 0], cores=cores)
+    slices = even_slices(Counting(network([700, 300], [(0, 1)])), np.ones(2, bool), cores)
     held = np.bincount(slices.core, slices.stop - slices.start)
     assert len(held) == min(cores, 1000)
     assert held.sum() == 1000
     assert held.max() <= 1.15 * np.ceil(1000 / cores)
 
 
-@pytest.mark.parametrize("sharing", [None, [0, 0]])
-def test_a_neuron_that_fits_nowhere_is_named(sharing):
-    net = network([1000, 10], [(0, 1)])
+def test_a_neuron_that_fits_nowhere_is_named():
     with pytest.raises(Overfull) as caught:
-        partition_blocks(net, neurons_and_synapses(net), [256, 999], sharing=sharing)
-    assert (caught.value.population, caught.value.resource, caught.value.need) == ("p1", 1, 1000)
+        widest_slices(Counting(network([1000, 10], [(0, 1)]), synapses=999), np.array([256, 10]))
+    assert (caught.value.population, caught.value.resource, caught.value.need) == ("p1", 0, 1000)
+
+
+@pytest.mark.parametrize("guess", [3, 60, 900])
+def test_the_quickest_pace_is_found_from_either_side(guess):
+    def cores_at(pace):  # each core has 20 to do, beside its share of 4000
+        return int(np.ceil(4000 / (pace - 20))) if pace > 20 else None
+
+    assert 95 <= quickest_on(100, cores_at, int, guess) <= 100
+
+
+def test_more_cores_are_tried_only_while_they_can_pay():
+    counts = iter(2**power for power in range(12))
+    assert fewest_near_quickest(counts, lambda cores: StepTime(1000 / cores + cores, overhead=cores)) == 16
+    assert next(counts) == 128
 
 
 def test_incoming_load_counts_lists_exactly_and_rules_at_their_mean():
@@ -67,6 +101,8 @@ def test_incoming_load_counts_lists_exactly_and_rules_at_their_mean():
     drawn = Projection("b", cells.neurons, Neurons("cells", range(8, 0, -2)), Random(10, 4, 0.5, (0, 0)), const(1))
     load = IncomingLoad(Network(1e-3, (cells,), (listed, drawn)), [1, 2])
     assert load(np.zeros(10, int), np.arange(10), np.arange(1, 11)).tolist() == [0, 1, 10, 0, 10, 0, 10, 2, 10, 0]
+    by_rate = IncomingLoad(Network(1e-3, (cells,), (listed,)), [np.arange(10.0)])
+    assert by_rate(np.zeros(2, int), np.array([0, 5]), np.array([5, 10])).tolist() == [2, 1]
 
 
 def test_every_run_fits_and_could_not_be_longer():
