@@ -4,6 +4,10 @@ METIS takes a graph, so each hyperedge becomes a ring through its pins, in a scr
 Stars show the structure more sharply where neurons lie among their targets. Rings show it wherever the senders lie.
 """
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from axonc.compiler.arrays import starts
@@ -53,16 +57,28 @@ class Bisector:
 
         # METIS cannot balance a neuron that is heavier than a part.
         load = np.minimum(load, load.sum() / (2 * parts))
-        _, part = pymetis.part_graph(
-            parts,
-            pymetis.CSRAdjacency(self._first_link, self._neighbours),
-            vweights=np.ceil(load / load.mean() * _NEURON_STEPS).astype(np.int64),
-            eweights=self._weights,
-            tpwgts=(shares / shares.sum()).tolist(),
-            recursive=self._count <= _LARGEST_BISECTED,
-            options=pymetis.Options(seed=seed + 1),
-        )
+        with _passing_on_sigterm():
+            _, part = pymetis.part_graph(
+                parts,
+                pymetis.CSRAdjacency(self._first_link, self._neighbours),
+                vweights=np.ceil(load / load.mean() * _NEURON_STEPS).astype(np.int64),
+                eweights=self._weights,
+                tpwgts=(shares / shares.sum()).tolist(),
+                recursive=self._count <= _LARGEST_BISECTED,
+                options=pymetis.Options(seed=seed + 1),
+            )
         return np.asarray(part, np.int64)
+
+
+@contextmanager
+def _passing_on_sigterm() -> Iterator[None]:
+    """METIS takes SIGTERM for an error of its own, and jumps out of its handler with the signal still blocked."""
+    try:
+        yield
+    except RuntimeError:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        signal.raise_signal(signal.SIGTERM)
+        raise
 
 
 def _links(graph: Hypergraph, number: Array, stars: bool) -> tuple[Array, Array, Array]:

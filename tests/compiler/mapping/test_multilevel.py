@@ -1,3 +1,7 @@
+import signal
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -113,3 +117,20 @@ def test_too_few_chips_are_refused():
     assert ObjectiveOptions(chips=5).allowed_chips(2) == 5
     with pytest.raises(DoesNotFit, match="needs 6 chips"):
         ObjectiveOptions(chips=5).allowed_chips(6)
+
+
+@pytest.mark.slow
+def test_a_kill_during_a_bisection_ends_the_process_quietly():
+    script = """
+import os, subprocess, numpy as np, pymetis
+from axonc.compiler.mapping.partition.bisect import Bisector, Hypergraph
+neurons = np.arange(50_000)
+targets = np.random.default_rng(0).choice(neurons, 10 * len(neurons))
+graph = Hypergraph.of(neurons.repeat(10), targets, len(neurons), neurons, np.ones(len(neurons)))
+bisector = Bisector(graph, neurons, stars=True)
+subprocess.Popen(["sh", "-c", f"sleep 0.3; kill {os.getpid()}"])
+while True:
+    bisector.divide(np.ones(len(neurons)), np.ones(64))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (-signal.SIGTERM, "")
