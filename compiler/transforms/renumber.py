@@ -1,6 +1,7 @@
 """Gives the neurons of some populations other numbers, for a chip whose cores hold consecutive neurons.
 
-The network does the same as before. Only static projections may touch such a population, and no current may enter it.
+The network does the same as before. No convolution may touch such a population, and no rule that reads the numbers of
+neurons, as one that rewires does.
 """
 
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import numpy as np
 
 from axonc.compiler.ir.expr import lookup, substitute
 from axonc.compiler.ir.network import POST, PRE, Network, Neurons, Population, Projection
+from axonc.compiler.ir.stimuli import Timing
 from axonc.compiler.ir.types import Array
 
 
@@ -29,7 +31,8 @@ def renumbered(network: Network, orders: Mapping[str, Array]) -> Network:
         if schedule is not None:
             schedule = np.column_stack([schedule[:, 0], numbers[old.name][schedule[:, 1]]]).astype(schedule.dtype)
             schedule = schedule[np.lexsort(schedule.T[::-1])]
-        return replace(old, values=values, schedule=schedule)
+        timing = old.timing and _timing_in_order(old.timing, orders[old.name])
+        return replace(old, values=values, schedule=schedule, timing=timing)
 
     def projection(old: Projection) -> Projection:
         ends = {PRE: old.pre.population, POST: old.post.population}
@@ -47,4 +50,13 @@ def renumbered(network: Network, orders: Mapping[str, Array]) -> Network:
         populations=tuple(map(population, network.populations)),
         projections=tuple(map(projection, network.projections)),
         probes=tuple(replace(probe, neurons=selection(probe.neurons)) for probe in network.probes),
+        currents=tuple(replace(current, neurons=selection(current.neurons)) for current in network.currents),
     )
+
+
+def _timing_in_order(timing: Timing, order: Array) -> Timing:
+    start, stop = (end[order] if end.ndim else end for end in (timing.start, timing.stop))
+    rates = timing.rates
+    if rates is not None and rates.ndim > 1:
+        rates = rates[:, order]
+    return replace(timing, start=start, stop=stop, rates=rates)

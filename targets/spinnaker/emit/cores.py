@@ -57,8 +57,8 @@ def emit(plan: Plan, folder: Path, *, synapses: bool) -> dict[str, Any]:
     binaries = [binary_of(plan, program) for program in plan.programs]
     (folder / PLACEMENTS).write_text(json_rows(_placements(plan, binaries)) + "\n", encoding="utf-8")
     (folder / SOURCES).mkdir()
-    write_sources(plan.sources, network.dt, folder / SOURCES)
-    write_currents(network.currents, folder / SOURCES)
+    write_sources([p for p in plan.model.populations if p.model.is_source], network.dt, folder / SOURCES)
+    write_currents(plan.model.currents, folder / SOURCES)
     for name, order in plan.orders.items():
         np.save(folder / order_name(plan.number[name]), order.astype("<i4"))
     kernels = _write_kernels(plan, folder)
@@ -122,7 +122,7 @@ def _write_rules(plan: Plan, folder: Path, synapses: bool) -> None:
                 ends["delay"] = delay_of(projection)
                 np.save(slots_file(folder, len(rules)), initial_slots(projection)[0])
             elif rule.words["stage_steps"] and not projection.delay.is_const and synapses:
-                write_repeats(projection, folder / repeats_name(len(rules)))
+                write_repeats(plan.model.plastic[name], folder / repeats_name(len(rules)))
             own = {trace: tables.setdefault(table, len(tables)) for trace, table in rule.tables.items()}
             rules.append({"name": name, **ends, "words": rule.words, "tables": own})
     (folder / RULES).write_text(f'{{"rules": {json_rows(rules)}, "tables": {json_rows(tables)}}}\n', encoding="utf-8")

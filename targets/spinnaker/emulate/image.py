@@ -372,7 +372,9 @@ class Image:
             lines = found.line[own]
             concentration = np.where(found.rule == PUNISHMENT, -found.weight, found.weight)[own]
             origin = self.population[self.line_core[lines]]
-            parts.append(np.array([origin, self.source_of(lines), found.target[own] + self.start[core], concentration]))
+            parts.append(
+                np.array([origin, self.source_of(lines), self.neurons_of(core)[found.target[own]], concentration])
+            )
         return np.concatenate(parts, axis=1).astype(np.int32)
 
     def values(self, core: int) -> dict[str, Array]:

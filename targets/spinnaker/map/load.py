@@ -54,6 +54,7 @@ class Received(NamedTuple):
 
     mean: Array
     burst: Array
+    entries: Array  # of the master population table, that their senders need; 0 until that is known
 
 
 class _Arrivals:
@@ -159,7 +160,7 @@ class LoadModel:
             local_bytes = local_bytes + row_bytes
             filtered = np.ones(len(start), bool)
         else:
-            row_bytes, table_bytes, filter_bytes = self._padded_row_bytes(arrivals)
+            row_bytes, table_bytes, filter_bytes = self._padded_row_bytes(arrivals, received.entries)
             local_bytes = local_bytes + table_bytes
             filtered = local_bytes + filter_bytes <= profile.local_bytes
 
@@ -210,14 +211,14 @@ class LoadModel:
         heard = np.minimum(arrivals.per_feed(inputs.sources * with_strays), self.sizes[source])
         burst = self.in_a_burst(source, heard, mean)
         stages = arrivals.feeds.stages
-        return Received(arrivals.feeds_per_slice(mean * stages), arrivals.feeds_per_slice(burst * stages))
+        return Received(arrivals.feeds_per_slice(mean * stages), arrivals.feeds_per_slice(burst * stages), np.zeros(1))
 
     def _queue(self, burst: Array) -> Array:
         """Room for all spikes of a step, since they may come faster than rows are fetched. One entry stays empty."""
         needed = np.ceil(burst + SPREAD * np.sqrt(burst)) + 1
         return np.asarray(np.clip(1 << index_bits(needed), self.profile.queue_packets, self.longest_queue))
 
-    def _padded_row_bytes(self, arrivals: _Arrivals) -> tuple[Array, Array, Array]:
+    def _padded_row_bytes(self, arrivals: _Arrivals, known_entries: Array) -> tuple[Array, Array, Array]:
         """For each slice: the bytes of its rows in SDRAM, of their table, and of a filter with a bit a row."""
         inputs = arrivals.inputs
         feeds = arrivals.feeds
@@ -232,7 +233,9 @@ class LoadModel:
         begins_run = np.ones(len(extent), bool)
         begins_run[1:] = (inputs.low[1:] != inputs.high[:-1]) | (feeds.member[1:] != feeds.member[:-1])
         scattered = np.minimum(arrivals.per_slice(2 * (is_partial & begins_run)), SINGLE_ENTRIES)
-        entries = scattered + arrivals.feeds_per_slice(np.ceil(feeds.longest_row / layouts.LONGEST_ROW))
+        entries = np.maximum(scattered, known_entries) + arrivals.feeds_per_slice(
+            np.ceil(feeds.longest_row / layouts.LONGEST_ROW)
+        )
         return row_bytes, entries * _ENTRY_BYTES, arrivals.feeds_per_slice(rows / _ROWS_PER_FILTER_BYTE)
 
     def _row_cycles(

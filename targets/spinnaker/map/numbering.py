@@ -60,11 +60,11 @@ def choose_orders(network: Network, demand: Demand, cut: Cut, rates: Array) -> d
 
 
 def _can_be_renumbered(network: Network) -> Array:
-    """Rules keep their synapses in the model's order, and kernels and currents address neurons by their place."""
-    fixed: set[str | None] = {current.neurons.population for current in network.currents}
-    fixed |= {p.name for p in network.populations if p.timing or p.model.kind == "current"}
+    """A convolution finds its neurons by their places, and so does a rule that rewires."""
+    fixed: set[str | None] = set()
     for projection in network.projections:
-        if projection.plasticity or isinstance(projection.connector, Convolution):
+        rewires = projection.plasticity and projection.plasticity.rule.rewires
+        if rewires or isinstance(projection.connector, Convolution):
             fixed.update(projection.event_populations)
     return np.array([name not in fixed for name in network.by_name])
 

@@ -15,7 +15,7 @@ import numpy as np
 from axonc.compiler.analysis.spike_counts import proven_spikes
 from axonc.compiler.arrays import starts
 from axonc.compiler.diagnostics import DoesNotFit, Span
-from axonc.compiler.ir.network import Network, Population
+from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Change, Lowered
 from axonc.compiler.transforms.renumber import renumbered
@@ -88,7 +88,7 @@ class Plan:
     slowdown: float  # the period of the cores' timers, in steps of the model
     shared: list[list[SharedKernel]]  # by target population
     orders: Orders  # of the populations that `network` numbers otherwise than the model
-    sources: list[Population]  # in the model's numbering, in which the host draws their spikes
+    model: Network  # as lowered, in the model's numbering, which the host keeps to
 
     @cached_property
     def number(self) -> dict[str, int]:
@@ -218,20 +218,20 @@ class Planner:
             slowdown=options.slowdown or _least_slowdown(traffic, mapping, may_hurry),
             shared=traffic.chip.demand.shared,
             orders=numbered.orders,
-            sources=[population for population in self._lowered.network.populations if population.model.is_source],
+            model=self._lowered.network,
         )
         footprint = _footprint(plan, traffic, options)
         return plan, replace(footprint, modelled_step_joules=_step_joules(plan, traffic), objective=options.objective)
 
 
 def _with_room_for_queues(chip: SpinnakerChip, cut: Cut, is_split: Array) -> "_Traffic":
-    """The cut guessed what reaches each core. Where the true traffic needs a longer queue than fits, cores shrink."""
+    """The cut guessed what reaches each core. Where the true queue or table does not fit, cores shrink."""
     profile = chip.profile
     while True:
         cut, inputs = _with_room_for_counters(chip, cut)
         traffic = _Traffic(chip, cut, inputs, is_split)
         is_overfull = traffic.local_bytes[: len(cut.start)] > profile.local_bytes
-        crowded = np.unique(cut.population[is_overfull & (traffic.queue > profile.queue_packets)])
+        crowded = np.unique(cut.population[is_overfull])
         sizes = cut.neurons_per_core.copy()
         sizes[crowded] = np.maximum(sizes[crowded] * _SHRINKING, 1).astype(np.int64)
         # A core of a convolution hears fewer sources if it holds fewer rows of its channel.
@@ -322,11 +322,11 @@ class _Traffic:
 
     @cached_property
     def splitter(self) -> Splitter:
-        """Only static synapses that are listed, and that come directly, can do without some of a core's keys."""
+        """Only synapses that are listed, and that come directly, can do without some of a core's keys."""
         inputs = self._inputs
         demand = self.chip.demand
         has_kernels = np.array([bool(kernels) for kernels in demand.shared])[self.cut.population]
-        is_partial = inputs.listed & ~inputs.plastic & (inputs.stage_steps == 0) & ~has_kernels[inputs.slice]
+        is_partial = inputs.listed & (inputs.stage_steps == 0) & ~has_kernels[inputs.slice]
         is_whole = np.ones(len(self._needed_cores.low), bool)
         is_whole[: len(is_partial)] = ~is_partial
         needed = Needed(inputs.low[is_partial], inputs.high[is_partial], inputs.slice[is_partial])
@@ -361,14 +361,16 @@ class _Traffic:
 
         mean = per_feed(self._per_core(loads.spikes))
         neurons = per_feed((self.cut.stop - self.cut.start)[self.origin])
-        return Received(per_receiver(mean), per_receiver(loads.in_a_burst(groups.population[group], neurons, mean)))
+        burst = loads.in_a_burst(groups.population[group], neurons, mean)
+        entries = np.bincount(self.entries.core, minlength=len(self.group_of))
+        return Received(per_receiver(mean), per_receiver(burst), entries)
 
     def _estimate_loads(self, received: Received) -> None:
         cut = self.cut
         profile = self.chip.profile
         price = profile.cycles
         slices = len(cut.start)
-        load = self.chip.load(cut, Received(received.mean[:slices], received.burst[:slices]))
+        load = self.chip.load(cut, Received(*(column[:slices] for column in received)))
         self.queue = load.queue
         self.burst = received.burst[:slices]  # the most spikes that reach each slice in a step
 

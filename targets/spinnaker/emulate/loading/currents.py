@@ -32,7 +32,9 @@ class HostCurrents:
         [self._parameter] = {current.parameter for current in currents}
         cores = image.cores_of(number)
         self._resting = np.concatenate([image.values(core)[self._parameter] for core in cores])
-        targets = np.concatenate([current.neurons.array for current in currents])
+        places = image.places_of(number)
+        self._targets = [places[current.neurons.array] for current in currents]
+        targets = np.concatenate(self._targets)
         self.cores: list[int] = cores[np.unique(image.stop[cores].searchsorted(targets, "right"))].tolist()
         self._offsets = self._resting
 
@@ -49,9 +51,9 @@ class HostCurrents:
         """Returns whether any neuron's offset has changed."""
         offsets = self._resting.copy()
         now = {STEP.value: np.array(step, STEP.type.dtype), TRIAL.value: np.array(self._trial, TRIAL.type.dtype)}
-        for current, source in zip(self._currents, self._sources, strict=True):
+        for targets, source in zip(self._targets, self._sources, strict=True):
             assert source.model.payload is not None
-            np.add.at(offsets, current.neurons.array, evaluate(source.model.payload, {**source.values, **now}))
+            np.add.at(offsets, targets, evaluate(source.model.payload, {**source.values, **now}))
         has_changed = not np.array_equal(offsets, self._offsets)
         self._offsets = offsets
         return has_changed

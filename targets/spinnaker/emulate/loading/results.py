@@ -108,7 +108,7 @@ def learned_states(image: Image, cores: Mapping[int, LoadedCore], rule: int) -> 
         found = image.synapses(number, rows)
         own = np.flatnonzero(found.rule == rule)
         line = found.line[own]
-        post = found.target + image.start[number]
+        post = image.neurons_of(number)[found.target]
         order = canonical_order(
             post[own], image.source_of(line), found.delay[own] + image.line_delay[line], stored["repeats"]
         )
@@ -116,7 +116,8 @@ def learned_states(image: Image, cores: Mapping[int, LoadedCore], rule: int) -> 
         parts.append(
             np.array([post, image.source_of(found.line), image.signed_weights(number, found), tags])[:, own[order]]
         )
-    post, source, weight, tag = np.concatenate(parts, axis=1).astype(np.int32)
+    columns = np.concatenate(parts, axis=1).astype(np.int32)
+    post, source, weight, tag = columns[:, np.argsort(columns[0], kind="stable")]  # a core may hold any neurons
     states = {WEIGHT: weight, TAG: tag} if stored["rule"].is_modulated else {WEIGHT: weight}
     if not stored["rule"].rewires:
         return states

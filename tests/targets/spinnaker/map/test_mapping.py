@@ -1,6 +1,7 @@
 """The cut, delay extensions, tables and rows."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -231,3 +232,16 @@ def test_a_delay_that_no_extension_has_memory_for_is_emulated_but_not_loadable()
         == axonc.run(build.network, 30010)["cells.spikes"].tolist()
         != []
     )
+
+
+def test_a_core_shrinks_for_the_table_entries_of_many_small_senders():
+    network = axonc.loads(f"""
+        dt = 1 ms
+        population senders[600] = {DRIVEN}
+        population cells[224] = lif()
+        connect senders[:224] -> cells : one_to_one(), weight = 100 pA, delay = 30 ms
+    """)
+    build = axonc.compile(
+        replace(network, neurons_per_core={"senders": 1}), "spinnaker", options={"neurons_per_core": 224}
+    )
+    assert build.cores == 600 + 2

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -11,12 +13,16 @@ SIDE = 24
 SIZE = SIDE * SIDE
 
 
+def neighbours(rng):
+    y, x, dy, dx = np.meshgrid(*[np.arange(SIDE)] * 2, *[np.arange(-1, 2)] * 2)
+    number = rng.permutation(SIZE)
+    return number[(y * SIDE + x).ravel()], number[((y + dy) % SIDE * SIDE + (x + dx) % SIDE).ravel()]
+
+
 def shuffled_sheet(delay=1):
     """Each neuron reaches the 3 x 3 around it, and has a random drive, a list of spikes and a current of its own."""
     rng = np.random.default_rng(0)
-    y, x, dy, dx = np.meshgrid(*[np.arange(SIDE)] * 2, *[np.arange(-1, 2)] * 2)
-    number = rng.permutation(SIZE)
-    pre, post = number[(y * SIDE + x).ravel()], number[((y + dy) % SIDE * SIDE + (x + dx) % SIDE).ravel()]
+    pre, post = neighbours(rng)
     net = axonc.Builder(dt=1 * nn.ms, duration=40 * nn.ms, seed=1)
     cells = net.population("cells", SIZE, nn.lif(i_offset=rng.uniform(0, 900, SIZE) * nn.pA))
     noise = net.population("noise", SIZE, nn.poisson(rng.uniform(0, 100, SIZE) * nn.Hz))
@@ -75,3 +81,58 @@ def test_the_vendors_binaries_run_a_renumbered_build(build):
     pytest.importorskip("unicorn")
     report = axonc.validate(build, firmware=True)
     assert report.exact and report.firmware.exact
+
+
+def learning_sheet(rule="stdp(a_plus = 10 pA)", delay="1 ms", more=""):
+    """A sheet that learns, with some pairs repeated, and whose neurons each get currents of their own."""
+    pre, post = (np.append(ends, ends[:200]).tolist() for ends in neighbours(np.random.default_rng(0)))
+    return axonc.loads(f"""
+        dt = 1 ms; duration = 60 ms
+        population cells[{SIZE}] = lif(v = uniform(-65 mV, -50 mV))
+        {more}
+        connect cells -> cells as lateral : pairs({pre}, {post}), weight = uniform(20 pA, 90 pA),
+            delay = {delay}, rule = {rule}
+        inject constant_current({list(range(300, 300 + SIZE))} * pA, start = 5 ms) -> cells
+        inject step_current([20, 40] * ms, [300, -200] * pA) -> cells[10:400:3]
+        record cells.spikes, lateral.weight
+    """)
+
+
+TIMED = f"""
+    population noise[{SIZE}] = poisson(200 Hz, start = {[k % 50 for k in range(SIZE)]} * ms, stop = 55 ms)
+    connect noise -> cells : one_to_one(), weight = 100 pA
+    inject sine_current(200 pA, 30 Hz) -> cells[100:140]
+"""
+
+PRAISE = f"population praise[{SIZE}] = poisson(uniform(0 Hz, 300 Hz))"
+CASES = {
+    "plain": {},
+    "timed": {"more": TIMED},
+    "late": {"delay": "uniform(1 ms, 40 ms)"},
+    "rewarded": {"rule": "rewarded_stdp(tau_reward = 5 ms), reward = praise", "delay": "3 ms", "more": PRAISE},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "case"), [*(("spinnaker", case) for case in CASES), ("spinnaker2", "timed")])
+def test_rules_currents_and_timed_sources_are_renumbered_too(target, case):
+    build = axonc.compile(learning_sheet(**CASES[case]), target, options={"neurons_per_core": 64})
+    image = Image(build.path / "target")
+    assert len(image.orders) == len(image.settings)
+    on_firmware = target == "spinnaker" and all(map(find_spec, ("spynnaker", "unicorn")))
+    report = axonc.validate(build, firmware=on_firmware)
+    assert report.exact, report.mismatch
+    assert not on_firmware or report.firmware.exact
+
+
+@pytest.mark.slow
+def test_the_script_of_a_renumbered_build_gives_the_emulators_spikes(tmp_path):
+    pytest.importorskip("spinnman")
+    pytest.importorskip("unicorn")
+    from support.spynnaker_mapping import spikes_as_mapped_by_spynnaker
+
+    build = axonc.compile(learning_sheet(), "spinnaker", options={"neurons_per_core": 64})
+    [order] = Image(build.path / "target").orders.values()
+    found = sorted((step, order[place]) for step, place in spikes_as_mapped_by_spynnaker(build, 60, tmp_path)["cells"])
+    expected = [(step, neuron) for _, step, neuron in axonc.run(build)["cells.spikes"].tolist()]
+    assert len(expected) > SIZE and found == expected
