@@ -26,7 +26,7 @@ class Peer(NamedTuple):
 
 PEERS = {
     "brian2": Peer(("brian2==2.9.0", "numpy<2.4", "setuptools")),
-    "nest": Peer(("nest-simulator==3.10.0", "numpy")),
+    "nest": Peer(("nest-simulator==3.10.0", "PyNN==0.13.0", "numpy")),
     "nengo-loihi": Peer(("nengo-loihi==1.1.0", "nengo==3.2.0", "numpy==1.26.4", "scipy==1.13.1")),
     "lava": Peer(("lava-nc==0.10.0", "numpy==1.26.4"), python="3.10"),
     "sanafe": Peer(("sanafe==2.2.13", "numpy")),
@@ -44,6 +44,7 @@ SUITES = {
     "plasticity": "--brian2-python brian2",
     "features": "--brian2-python brian2",
     "stimuli": "nest",
+    "pynn_nest": "nest",
     "cnn_shapes": "--peer-python torch",
     "loihi": "--nengo-loihi nengo-loihi --lava lava --sanafe sanafe",
     "loihi_cost": "--sanafe sanafe",

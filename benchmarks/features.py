@@ -2,28 +2,29 @@
 
     python benchmarks/features.py [--brian2-python PYTHON] [--seed N] [--sizes small large] [CASE ...]
 
-The seed draws a small and a large size for each case. Times are medians of CPU seconds on one thread, without either
-side's compilation. The peer is Brian2's standalone mode, and NumPy or SciPy for rate neurons. The last column has a
-figure of both runs, to show that they did the same work.
+The seed draws a small and a large size for each case. The peer is Brian2's standalone mode, and NumPy or SciPy for
+rate neurons. Each side has one thread and a process of its own, and they take turns.
+
+A loop's time is the median of its CPU seconds, with the least and the most. A whole script is timed once, from outside,
+and includes all compilation. So is `axonc run`. The last column has a figure of both runs, to show that they did the
+same work.
 """
 
 import argparse
 import os
-import time
-from collections.abc import Callable
-from statistics import median
+import sys
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
-import scipy.sparse
-from measure import HERE, heading, measure, row
+from measure import AXONC, PEERS, answer_calls, heading, measure, repeated, row, with_empty_cache
 
 import axonc
 from axonc.nn import pA
 
-REPEATS = 3
 SWEPT_VALUES = 20
 
 LEARNING = """
@@ -35,7 +36,7 @@ population cells[{neurons}] = lif(i_offset = 190 pA, v = uniform(-65 mV, -50 mV)
 connect inputs -> cells as feed : random(0.2), weight = w, rule = {rule}
 record cells.spikes
 """
-# features_brian2.py has each of these again, by the same name.
+# peers/features_brian2.py has each of these again, by the same name.
 RULES = {
     "multiplicative_stdp": "multiplicative_stdp()",
     "nearest_stdp": "nearest_stdp()",
@@ -93,110 +94,84 @@ class Size(NamedTuple):
     steps: int
 
 
-class Timing(NamedTuple):
-    seconds: float
-    figure: float  # the mean spikes of a neuron, or the mean rate of rate neurons
-
-
 def sizes(seed: int) -> dict[str, Size]:
     generator = np.random.default_rng(seed)
     small = Size(*map(int, generator.integers([30, 20], [80, 40])), steps=50_000)
-    large = Size(*map(int, generator.integers([1000, 200], [2000, 400])), steps=1_000)
+    large = Size(*map(int, generator.integers([1000, 200], [2000, 400])), steps=4_000)
     return {"small": small, "large": large}
 
 
-def timed(run: Callable[[], float], prepare: Callable[[], None] = lambda: None) -> Timing:
-    """`run` returns its figure. `prepare` comes before each run, and is not timed."""
-    seconds = []
-    for _ in range(REPEATS):
-        prepare()
-        started = time.process_time()
-        figure = run()
-        seconds.append(time.process_time() - started)
-    return Timing(median(seconds), figure)
+def rates_fan_in(case: str, size: Size) -> int:
+    return size.neurons if case == "dense_rates" else size.fan_in // 4
 
 
-def time_loop(text: str, size: Size) -> Timing:
-    with axonc.Loop(axonc.loads(text), threads=1) as loop:
-        return timed(lambda: loop.run(size.steps).counts["cells"].mean(), prepare=loop.reset)
+def model_text(case: str, size: Size) -> str:
+    if case in RULES:
+        return LEARNING.format(rule=RULES[case], **size._asdict())
+    if case.endswith("_rates"):
+        fan_in = rates_fan_in(case, size)
+        connector = "all()" if case == "dense_rates" else f"fixed_in({fan_in})"
+        return RATES.format(neurons=size.neurons, fan_in=fan_in, connector=connector)
+    return {"gap_junctions": GAP_JUNCTIONS, "sweep": SWEEP}[case].format(**size._asdict())
 
 
-def time_sweep(size: Size) -> Timing:
-    """A whole sweep, from the model's text. Brian2 runs its compiled program once for each value, with `run_args`."""
+def serve(case: str, size: Size) -> None:
+    """axonc's side. Its figure is the mean spikes of a neuron, or the mean rate of rate neurons."""
+    with axonc.Loop(axonc.loads(model_text(case, size)), threads=1) as loop:
 
-    def run() -> float:
-        counts = []
-        with axonc.Loop(axonc.loads(SWEEP.format(**size._asdict())), threads=1) as loop:
+        def run() -> dict[str, float]:
+            counts = loop.run(size.steps).counts["cells"]
+            return {"figure": (loop.read("cells.rate") if case.endswith("_rates") else counts).mean()}
+
+        def sweep() -> dict[str, float]:
+            counts = []
             for drive in np.linspace(200, 400, SWEPT_VALUES):
                 loop.set("cells", i_offset=drive * pA)
                 loop.reset()
                 counts.append(loop.run(size.steps // 10).counts["cells"].mean())
-        return np.mean(counts)
+            return {"figure": np.mean(counts)}
 
-    run()
-    return timed(run)
-
-
-def time_rates(size: Size, is_dense: bool) -> tuple[Timing, Timing]:
-    """On axonc, and as a loop of matrix products with the same weights."""
-    fan_in = size.neurons if is_dense else size.fan_in // 4
-    connector = "all()" if is_dense else f"fixed_in({fan_in})"
-    network = axonc.loads(RATES.format(neurons=size.neurons, fan_in=fan_in, connector=connector))
-    with axonc.Loop(network, threads=1) as loop:
-
-        def run() -> float:
-            loop.reset()
-            loop.run(size.steps)
-            return loop.read("cells.rate").mean()
-
-        ours = timed(run)
-        weights, pre, post = (loop.read(f"feed.{column}") for column in ("weight", "pre", "post"))
-    matrix = scipy.sparse.csr_array((weights, (post, pre)), shape=(size.neurons, size.neurons))
-    if is_dense:
-        matrix = matrix.toarray()
-
-    def products() -> float:
-        x = np.zeros(size.neurons)
-        rate = np.zeros(size.neurons)
-        for _ in range(size.steps):
-            x += 0.1 * (matrix @ rate - x + 0.5)
-            np.tanh(x, out=rate)
-        return rate.mean()
-
-    return ours, timed(products)
+        answer_calls(sweep if case == "sweep" else run, prepare=loop.reset)
 
 
-def compare(case: str, size: Size, brian2_python: str | None) -> tuple[Timing, Timing | None]:
+def compare(case: str, size: Size, options: argparse.Namespace, folder: str) -> list[object]:
+    ours = with_empty_cache(folder, sys.executable, __file__, "--serve", *size, "--", case)
+    peer = [options.brian2_python, PEERS / "features_brian2.py", case, *size]
     if case.endswith("_rates"):
-        return time_rates(size, is_dense=case == "dense_rates")
-    if case == "sweep":
-        ours = time_sweep(size)
-    elif case == "gap_junctions":
-        ours = time_loop(GAP_JUNCTIONS.format(**size._asdict()), size)
-    else:
-        ours = time_loop(LEARNING.format(rule=RULES[case], **size._asdict()), size)
-    if brian2_python is None:
-        return ours, None
-    return ours, Timing(**measure(brian2_python, HERE / "features_brian2.py", case, *size).result)
+        peer = [sys.executable, PEERS / "rates_numpy.py", size.neurons, rates_fan_in(case, size), size.steps]
+    own, other = repeated({"axonc": ours, "peer": peer}, options.repeats).values()
+
+    command_seconds = ""
+    if case != "sweep":
+        model = Path(folder, "model.nn")
+        model.write_text(model_text(case, size))
+        command = with_empty_cache(folder, AXONC, "run", model, "--steps", size.steps, "--threads", 1)
+        command_seconds = f"{measure(*command).seconds:.2f}"
+    wholes = [f"{own.first_seconds:.2f}", command_seconds, f"{other.first_seconds:.2f}"]
+    whole_ratio = f"{other.first_seconds / own.first_seconds:.1f}x"
+    figures = f"{own.answer['figure']:.3g} / {other.answer['figure']:.3g}"
+    return [own.seconds, other.seconds, other.seconds.over(own.seconds), *wholes, whole_ratio, figures]
 
 
 def main() -> None:
     cases = ["dense_rates", "sparse_rates", "gap_junctions", "sweep", *RULES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=cases, help=", ".join(cases))
-    parser.add_argument("--brian2-python", help="an interpreter that has Brian2")
+    parser.add_argument("--brian2-python", default=sys.executable, help="an interpreter that has Brian2")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sizes", nargs="+", choices=["small", "large"], default=["small", "large"])
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--serve", type=int, nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    heading("Case", "Neurons", "axonc", "Peer", "Ratio", "Figure of each")
-    for case in options.cases:
-        for size in map(sizes(options.seed).get, options.sizes):
-            ours, theirs = compare(case, size, options.brian2_python)
-            beside = ["", "", f"{ours.figure:.3g}"]
-            if theirs:
-                figures = f"{ours.figure:.3g} / {theirs.figure:.3g}"
-                beside = [f"{theirs.seconds:.3g} s", f"{theirs.seconds / ours.seconds:.1f}x", figures]
-            row(f"`{case}`", f"{size.neurons:,}", f"{ours.seconds:.3g} s", *beside)
+    if options.serve:
+        serve(options.cases[0], Size(*options.serve))
+        return
+    loops = ["Loop: axonc", "Peer", "Ratio"]
+    heading("Case", "Neurons", *loops, "Whole script: axonc", "`axonc run`", "Peer", "Ratio", "Figure of each")
+    with tempfile.TemporaryDirectory() as folder:
+        for case in options.cases:
+            for size in map(sizes(options.seed).get, options.sizes):
+                row(f"`{case}`", f"{size.neurons:,}", *compare(case, size, options, folder))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -83,6 +84,57 @@ def in_turns(sides: Mapping[str, Callable[[], Result]], repeats: int) -> dict[st
         for name, run in sides.items():
             results[name].append(run())
     return results
+
+
+@contextmanager
+def on_call(*command: object) -> Iterator[Callable[[], Any]]:
+    """Starts a program that prepares once. For each line that it reads, it does one run and prints a line of JSON."""
+    line = list(map(str, command))
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def call() -> Any:
+            print(file=process.stdin, flush=True)
+            answer = next((text for text in process.stdout if text.startswith("{")), None)
+            return json.loads(answer or sys.exit(f"failed: {' '.join(line)}"))
+
+        yield call
+
+
+class Repeated(NamedTuple):
+    first_seconds: float  # by the wall's clock, from the start of the program to the end of its first run
+    seconds: Spread  # of the later runs, as the program reports them
+    answer: Any  # of the last run
+
+
+def repeated(commands: Mapping[str, Iterable[object]], repeats: int) -> dict[str, Repeated]:
+    """Times programs for `on_call`, in turns. Each answer has its run's "seconds"."""
+    with ExitStack() as stack:
+        calls = {}
+        first_seconds = {}
+        for name, command in commands.items():
+            started = time.perf_counter()
+            calls[name] = stack.enter_context(on_call(*command))
+            calls[name]()
+            first_seconds[name] = time.perf_counter() - started
+        answers = in_turns(calls, repeats)
+    return {
+        name: Repeated(first_seconds[name], Spread.of(answer["seconds"] for answer in own), own[-1])
+        for name, own in answers.items()
+    }
+
+
+def answer_calls(run: Callable[[], Mapping[str, float]], prepare: Callable[[], object] = lambda: None) -> None:
+    """The other end of `on_call`. It adds the CPU seconds of `run` to the figures that this returns."""
+    for _ in sys.stdin:
+        prepare()
+        started = time.process_time()
+        figures = run()
+        print(json.dumps({"seconds": time.process_time() - started, **figures}), flush=True)
+
+
+def with_empty_cache(folder: str, *command: object) -> list[object]:
+    """A command for which axonc has compiled no C yet, as for a model that it has not seen."""
+    return ["env", f"AXONC_CACHE={tempfile.mkdtemp(dir=folder)}", *command]
 
 
 def on_ranks(ranks: int, *arguments: object) -> tuple[Measured, list[float]]:

@@ -2,15 +2,15 @@
 
     python benchmarks/plasticity.py --brian2-python /path/to/python
 
-Times are CPU seconds of the time loop alone, the least of several runs. Brian2 gets the quicker of its two ways to
-keep traces, wherever both apply.
+Times are the median CPU seconds of the time loop, with the least and the most. Brian2 gets the quicker of its two ways
+to keep traces, wherever both apply. A whole script is timed once, from outside, and includes all compilation.
 """
 
 import argparse
-import time
-from pathlib import Path
+import sys
+import tempfile
 
-from measure import measure
+from measure import PEERS, answer_calls, heading, repeated, row, with_empty_cache
 
 import axonc
 
@@ -40,45 +40,50 @@ NETWORKS = {
 }
 
 
-def ours(name: str, repeats: int) -> dict:
+def serve(name: str) -> None:
     text, seconds = NETWORKS[name]
-    times = []
     with axonc.Loop(axonc.loads(f"{CELLS}{text}record cells.spikes"), threads=1) as loop:
-        for _ in range(repeats):
-            loop.reset()
-            started = time.process_time()
+
+        def run() -> dict[str, float]:
             counts = loop.run(seconds * 10_000).counts["cells"]
-            times.append(time.process_time() - started)
-        weights = loop.read("feed.weight") * 1e12
-    return {"run_s": min(times), "rate": counts.mean() / seconds, "weight": weights.mean(), "synapses": len(weights)}
+            weights = loop.read("feed.weight") * 1e12
+            return {"rate": counts.mean() / seconds, "weight": weights.mean(), "synapses": len(weights)}
+
+        answer_calls(run, prepare=loop.reset)
 
 
-def brian2(python: str, name: str, repeats: int) -> dict:
-    script, runs = Path(__file__).with_name("plasticity_brian2.py"), []
+def compare(name: str, options: argparse.Namespace, folder: str) -> list[object]:
+    seconds = NETWORKS[name][1]
+    commands = {"axonc": with_empty_cache(folder, sys.executable, __file__, "--serve", name)}
     for traces in ["synapse"] if name == "delays" else ["synapse", "neuron"]:
-        command = [python, script, name, traces, str(NETWORKS[name][1]), str(repeats)]
-        runs.append(measure(*command).result | {"traces": traces})
-    return min(runs, key=lambda run: run["run_s"])
+        commands[traces] = [options.brian2_python, PEERS / "plasticity_brian2.py", name, traces, seconds]
+    runs = repeated(commands, options.repeats)
+    ours = runs.pop("axonc")
+    traces = min(runs, key=lambda traces: runs[traces].seconds)
+    theirs = runs[traces]
+
+    size = [f"{ours.answer['synapses']:,}", f"{seconds} s"]
+    loops = [ours.seconds, f"{theirs.seconds}, by {traces}", theirs.seconds.over(ours.seconds)]
+    wholes = f"{ours.first_seconds:.1f} / {theirs.first_seconds:.1f}"
+    figures = [f"{ours.answer[key]:.2f} / {theirs.answer[key]:.2f}" for key in ("rate", "weight")]
+    return [*size, *loops, wholes, *figures]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("networks", nargs="*", default=list(NETWORKS), help=", ".join(NETWORKS))
-    parser.add_argument("--brian2-python", help="an interpreter that has Brian2; without it, only axonc is timed")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--brian2-python", default=sys.executable, help="an interpreter that has Brian2")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    print("| Network | Plastic synapses | Model time | axonc | Brian2 | Ratio | Rate (Hz) | Mean weight (pA) |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name in options.networks:
-        runs = [ours(name, options.repeats)]
-        peer = ratio = ""
-        if options.brian2_python:
-            runs.append(brian2(options.brian2_python, name, options.repeats))
-            peer = f"{runs[1]['run_s']:.3f} s (traces by {runs[1]['traces']})"
-            ratio = f"{runs[1]['run_s'] / runs[0]['run_s']:.1f}x"
-        rate, weight = (" / ".join(f"{run[key]:.2f}" for run in runs) for key in ("rate", "weight"))
-        size = f"{runs[0]['synapses']:,} | {NETWORKS[name][1]} s"
-        print(f"| {name} | {size} | {runs[0]['run_s']:.3f} s | {peer} | {ratio} | {rate} | {weight} |", flush=True)
+    if options.serve:
+        serve(options.networks[0])
+        return
+    loops = ["Loop: axonc", "Brian2", "Ratio"]
+    heading("Network", "Plastic synapses", "Model time", *loops, "Whole script", "Rate (Hz)", "Mean weight (pA)")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.networks:
+            row(f"`{name}`", *compare(name, options, folder))
 
 
 if __name__ == "__main__":

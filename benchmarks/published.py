@@ -4,7 +4,8 @@
 
 Step for step: both simulate the whole network from the same wiring, initial state and input spikes.
 Measures: each draws its own input for the whole run, and the example's own `measure` reads both recordings.
-Speed: CPU seconds of that run's time loop, the lesser of two if it is short, with Brian2 in its standalone mode.
+Speed: the median CPU seconds of that run's time loop, with the least and the most. Brian2 is in its standalone mode,
+and the two take turns.
 """
 
 import argparse
@@ -12,18 +13,18 @@ import importlib
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from measure import EXAMPLES, HERE, heading, measure, row
+from measure import EXAMPLES, PEERS, Spread, heading, in_turns, measure, on_call, row
 
 import axonc
 
 PUBLISHED = EXAMPLES / "published"
 MODELS = sorted(script.stem for script in PUBLISHED.glob("*.py") if script.with_suffix(".nn").exists())
 REPLAYED_STEPS = 1005  # not a multiple of a rule's period, whose last update Brian2 would make in the next step
-SHORT = 1.0  # seconds; a shorter run is timed twice
 DRAWN_STATES = ("U", "tau_rec", "tau_facil")  # of synapses
 
 
@@ -46,12 +47,15 @@ def drawn(network: axonc.Network, steps: int) -> dict:
     return given
 
 
-def brian2(options: argparse.Namespace, name: str, mode: str, given: dict) -> dict:
+def brian2(
+    options: argparse.Namespace, name: str, mode: str, given: dict, run: Callable[..., object] = measure
+) -> dict:
+    """What Brian2 has recorded after `run` was called with its command."""
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, "given.npz"), Path(scratch, "result.npz")]
         np.savez(files[0], **given)
         folder = Path(options.keep or scratch, name)
-        measure(options.brian2_python, HERE / "published_brian2.py", name, mode, *files, folder)
+        run(options.brian2_python, PEERS / "published_brian2.py", name, mode, *files, folder)
         return dict(np.load(files[1]))
 
 
@@ -113,25 +117,30 @@ def is_weight(key: str, ours: axonc.Recording) -> bool:
     return key.endswith(".weight") and bool(ours[key].any())
 
 
-def whole_run(options: argparse.Namespace, name: str) -> tuple[list[str], list[list[str]]]:
+def loop_seconds(loop: axonc.Loop) -> float:
+    loop.reset()
+    started = time.process_time()
+    loop.run(loop.network.steps)
+    return time.process_time() - started
+
+
+def whole_run(options: argparse.Namespace, name: str) -> tuple[list[object], list[list[str]]]:
     """The row of the table of speed, and the rows of the table of measures."""
     network = axonc.load(PUBLISHED / f"{name}.nn")
-    times = []
-    with axonc.Loop(network, threads=1) as loop:
-        while not times or (len(times) == 1 and times[0] < SHORT):
-            loop.reset()
-            started = time.process_time()
-            loop.run(network.steps)
-            times.append(time.process_time() - started)
+    loops = []
+
+    def take_turns(*command: object) -> None:
+        with axonc.Loop(network, threads=1) as loop, on_call(*command) as call:
+            sides = {"axonc": lambda: loop_seconds(loop), "Brian2": lambda: call()["seconds"]}
+            loops.extend(map(Spread.of, in_turns(sides, options.repeats).values()))
+
     ours = axonc.run(network, threads=1)
-    theirs = brian2(options, name, "standalone", drawn(network, network.steps))
+    theirs = brian2(options, name, "standalone", drawn(network, network.steps), take_turns)
 
     example = importlib.import_module(name)
     own, other = (example.measure(network, run) for run in (ours, theirs))
     measures = [[name, label, f"{own[label]:.3g}", f"{other[label]:.3g}"] for label in own]
-    peer = float(theirs["seconds"])
-    speed = [f"{network.steps * network.dt:g} s", f"{min(times):.3g} s", f"{peer:.3g} s", f"{peer / min(times):.1f}x"]
-    return speed, measures
+    return [f"{network.steps * network.dt:,g} s", *loops, loops[1].over(loops[0])], measures
 
 
 def main() -> None:
@@ -139,6 +148,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
     parser.add_argument("--brian2-python", required=True, help="an interpreter that has Brian2")
     parser.add_argument("--only", choices=["steps", "measures"])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", help="a folder for Brian2's programs, so that a second run need not compile them")
     options = parser.parse_args()
     sys.path.insert(0, str(PUBLISHED))

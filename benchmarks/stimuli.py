@@ -1,18 +1,20 @@
 """Compares injected currents with NEST's, and times a loop of short runs with a change before each.
 
-python benchmarks/stimuli.py [PYTHON_WITH_NEST]
+python benchmarks/stimuli.py PYTHON_WITH_NEST
+
+Times are the median CPU seconds on one thread, with the least and the most. The two take turns.
 """
 
-import json
-import subprocess
 import sys
 import time
-from pathlib import Path
+
+from measure import PEERS, Spread, heading, in_turns, measure, row
 
 import axonc
 from axonc.nn import Hz, ms, pA
 
 RUNS = 1000
+REPEATS = 5
 CURRENTS = {
     "constant": "constant_current(400 pA, start = 10 ms, stop = 60 ms)",
     "steps": "step_current([10, 40, 70] * ms, [300, -100, 500] * pA)",
@@ -30,6 +32,7 @@ inject constant_current(100 pA) -> cells as pulse
 record cells
 """
 CHANGES = {
+    "nothing": lambda loop, k: None,
     "parameter": lambda loop, k: loop.set("cells", i_offset=k % 300 * pA),
     "rate": lambda loop, k: loop.set("drive", rate=k * Hz),
     "current": lambda loop, k: loop.set("pulse", amplitude=k % 300 * pA),
@@ -52,16 +55,23 @@ def loop_seconds(change):
         return time.process_time() - started
 
 
-def main(peer=None):
-    nest = {}
-    if peer:
-        command = [peer, Path(__file__).with_name("stimuli_nest.py"), str(RUNS), *CHANGES]
-        nest = json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
-        for name, current in CURRENTS.items():
-            print(f"{name}: voltages differ from NEST's by {abs(millivolts(current) - nest[name]).max():.1e} mV")
-    for name, change in CHANGES.items():
-        beside = f", NEST {nest[name]:.2f} s" if nest else ""
-        print(f"{RUNS:,} runs, changing {name}: {loop_seconds(change):.2f} s{beside}")
+def compare(change, peer):
+    sides = {
+        "axonc": lambda: loop_seconds(CHANGES[change]),
+        "NEST": lambda: measure(*peer, change, RUNS).result["seconds"],
+    }
+    ours, theirs = map(Spread.of, in_turns(sides, REPEATS).values())
+    return ours, theirs, theirs.over(ours)
+
+
+def main(python):
+    peer = [python, PEERS / "stimuli_nest.py"]
+    heading("Current", "Largest difference from NEST's voltage")
+    for name, expected in measure(*peer).result.items():
+        row(name, f"{abs(millivolts(CURRENTS[name]) - expected).max():.1e} mV")
+    heading("Change", "axonc", "NEST", "Ratio")
+    for change in CHANGES:
+        row(change, *compare(change, peer))
 
 
 if __name__ == "__main__":

@@ -4,16 +4,16 @@
 
 GIVEN has what axonc drew: initial voltages and random wiring. All else is written here again. In the mode `replay` it
 also has the spikes of every source, and Brian2's NumPy target records each voltage in each step. In the mode
-`standalone` Brian2 draws its own input, in a C++ program that is built in FOLDER. Units are mV, ms, nS, pF and pA.
+`standalone` Brian2 draws its own input, in a C++ program that is built in FOLDER. It runs once for each
+line that this script reads. Units are mV, ms, nS, pF and pA.
 """
 
+import json
 import sys
 
 import brian2 as b2
 import numpy as np
 from brian2 import Hz, ms
-
-SHORT = 1.0  # seconds; a shorter run is timed twice
 
 
 class Model:
@@ -378,11 +378,9 @@ def main(name, mode, given_file, result_file, folder):
     result = {}
     if not replays:
         b2.device.build(directory=folder, run=False)
-        times = []
-        while not times or (len(times) == 1 and times[0] < SHORT):
+        for _ in sys.stdin:
             b2.device.run(with_output=False)
-            times.append(b2.device._last_run_time)  # CPU time, with one thread
-        result["seconds"] = min(times)
+            print(json.dumps({"seconds": b2.device._last_run_time}), flush=True)  # CPU time, with one thread
     for name, monitor in spikes.items():
         steps = np.rint(monitor.t_[:] / float(model.dt)).astype(int)
         result[f"{name}.spikes"] = np.column_stack([np.zeros_like(steps), steps, monitor.i[:]])

@@ -1,4 +1,4 @@
-"""The cases of features.py in Brian2's standalone mode. Prints one line of JSON.
+"""The cases of features.py in Brian2's standalone mode. It does one run for each line that it reads.
 
     python features_brian2.py CASE NEURONS FAN_IN STEPS
 
@@ -7,18 +7,17 @@ rule allows it. Units are mV, ms, nS, pF and pA, and a weight is a share of twic
 """
 
 import json
+import os
 import resource
 import sys
 import tempfile
 import time
-from statistics import median
 
 import brian2 as b2
 import numpy as np
 from brian2 import ms
 
 DT = 0.5
-REPEATS = 3
 SWEPT_VALUES = 20
 MEMBRANE = """dv/dt = (-65 - v) / (20*ms) + (current + drive) / (250*ms) : 1 (unless refractory)
               dcurrent/dt = -current / (5*ms) : 1"""
@@ -170,7 +169,7 @@ def cpu_seconds():
 
 def main(case, neurons, fan_in, steps, folder):
     b2.set_device("cpp_standalone", build_on_run=False)
-    b2.prefs.devices.cpp_standalone.extra_make_args_unix = ["-j1"]
+    b2.prefs.devices.cpp_standalone.extra_make_args_unix = [f"-j{os.cpu_count()}"]
     b2.BrianLogger.log_level_error()
     b2.defaultclock.dt = DT * ms
     b2.seed(1)
@@ -194,8 +193,9 @@ def main(case, neurons, fan_in, steps, folder):
             counts.append(spikes.num_spikes / neurons)
         return cpu_seconds() - started, np.mean(counts)
 
-    seconds, figures = zip(*((swept if case == "sweep" else once)() for _ in range(REPEATS)), strict=True)
-    print(json.dumps({"seconds": median(seconds), "figure": float(figures[0])}))
+    for _ in sys.stdin:
+        seconds, figure = swept() if case == "sweep" else once()
+        print(json.dumps({"seconds": seconds, "figure": float(figure)}), flush=True)
 
 
 if __name__ == "__main__":

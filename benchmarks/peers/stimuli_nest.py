@@ -1,4 +1,7 @@
-"""NEST's side of `stimuli.py`, which runs it with the Python that has NEST. Prints its results as JSON."""
+"""NEST's side of `stimuli.py`, which runs it with the Python that has NEST. Prints its results as JSON.
+
+With the name of a change and a number of runs, it times those. Without arguments, it gives the voltages.
+"""
 
 import json
 import sys
@@ -51,6 +54,7 @@ def loop_seconds(change, runs):
     nest.Connect(cells, nest.Create("spike_recorder"))
     synapses = nest.GetConnections(cells, cells)
     changes = {
+        "nothing": lambda k: None,
         "parameter": lambda k: cells.set(I_e=float(k % 300)),
         "rate": lambda k: drive.set(rate=float(k)),
         "current": lambda k: pulse.set(amplitude=float(k % 300)),
@@ -65,7 +69,8 @@ def loop_seconds(change, runs):
 
 
 if __name__ == "__main__":
-    nest.set_verbosity("M_ERROR")
-    runs, *changes = sys.argv[1:]
-    results = {name: voltages(*generator) for name, generator in GENERATORS.items()}
-    print(json.dumps(results | {change: loop_seconds(change, int(runs)) for change in changes}))
+    nest.verbosity = nest.VerbosityLevel.ERROR
+    if sys.argv[1:]:
+        print(json.dumps({"seconds": loop_seconds(sys.argv[1], int(sys.argv[2]))}))
+    else:
+        print(json.dumps({name: voltages(*generator) for name, generator in GENERATORS.items()}))

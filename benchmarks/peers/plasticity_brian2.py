@@ -1,6 +1,6 @@
-"""The networks of plasticity.py in Brian2's standalone mode. Prints one line of JSON.
+"""The networks of plasticity.py in Brian2's standalone mode. It does one run for each line that it reads.
 
-Arguments: the network, where the traces are kept (synapse or neuron), the seconds of model time, and the repeats.
+Arguments: the network, where the traces are kept (synapse or neuron), and the seconds of model time.
 Event-driven traces in each synapse are the form that Brian2's manual gives. With one delay for all, traces in the
 neurons give the same rule but for a shift of that delay, and spare two exponentials for each synaptic event.
 """
@@ -21,7 +21,7 @@ DEPRESS = "exc_post += w; w = clip(w - 0.0105 * w_max * {}, 0*pA, w_max)"
 POTENTIATE = "w = clip(w + 0.01 * w_max * {}, 0*pA, w_max)"
 
 
-def main(name: str, traces: str, seconds: float, repeats: int, folder: str) -> None:
+def main(name: str, traces: str, seconds: float, folder: str) -> None:
     b2.set_device("cpp_standalone", build_on_run=False)
     b2.defaultclock.dt = 0.1 * ms
     b2.seed(1)
@@ -54,14 +54,12 @@ def main(name: str, traces: str, seconds: float, repeats: int, folder: str) -> N
     spikes = b2.SpikeMonitor(cells)
     b2.Network(cells, other, feed, spikes).run(seconds * second, namespace=names)
     b2.device.build(directory=folder, run=False)
-    times = []
-    for _ in range(repeats):
+    for _ in sys.stdin:
         b2.device.run(with_output=False)
-        times.append(b2.device._last_run_time)  # CPU time, with one thread
-    rate, weight = spikes.num_spikes / size / seconds, (feed.w[:] / pA).mean()
-    print(json.dumps({"run_s": min(times), "rate": float(rate), "weight": float(weight)}))
+        figures = {"rate": float(spikes.num_spikes / size / seconds), "weight": float((feed.w[:] / pA).mean())}
+        print(json.dumps({"seconds": b2.device._last_run_time, **figures}), flush=True)  # CPU time, with one thread
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1], sys.argv[2], float(sys.argv[3]), int(sys.argv[4]), scratch)
+        main(sys.argv[1], sys.argv[2], float(sys.argv[3]), scratch)
