@@ -22,6 +22,8 @@ _REPORTING = """import atexit, os, pathlib, axonc.cli
 atexit.register(lambda: os.write(2, pathlib.Path("/proc/self/status").read_bytes()))
 axonc.cli.main()"""
 
+_WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # every tool starts from cached bytecode
+
 Result = TypeVar("Result")
 
 
@@ -41,12 +43,12 @@ class Measured(NamedTuple):
 def measure(
     *command: object, environment: Mapping[str, object] | None = None, allowed: tuple[int, ...] = (0,)
 ) -> Measured:
-    """Ends the benchmark unless the exit status is `allowed`. Every tool starts from cached bytecode."""
-    own = {name: str(value) for name, value in {"PYTHONDONTWRITEBYTECODE": "", **(environment or {})}.items()}
+    """Ends the benchmark unless the exit status is `allowed`."""
+    own = os.environ | _WITH_BYTECODE | {name: str(value) for name, value in (environment or {}).items()}
     with tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         line = list(map(str, command))
-        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | own) as process:
+        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=errors, text=True, env=own) as process:
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
             seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
@@ -90,7 +92,9 @@ def in_turns(sides: Mapping[str, Callable[[], Result]], repeats: int) -> dict[st
 def on_call(*command: object) -> Iterator[Callable[[], Any]]:
     """Starts a program that prepares once. For each line that it reads, it does one run and prints a line of JSON."""
     line = list(map(str, command))
-    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | _WITH_BYTECODE
+    ) as process:
 
         def call() -> Any:
             print(file=process.stdin, flush=True)
