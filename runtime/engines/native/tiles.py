@@ -59,7 +59,7 @@ class Tile:
     onto: range  # neurons of the target
     delay: int  # the longest
     weights: Array
-    shared_weights: bool = False  # one weight for each source, not for each synapse
+    shared_weights: bool = False  # one weight for each source, not for each synapse; or one for a whole diagonal
     rows: Array | None = None  # where each list begins in `targets`, or where each pool begins
     targets: Array | None = None  # the lists, end to end
     columns: Columns | None = None  # beside the rows of a source that sends in every step
@@ -253,9 +253,9 @@ def _lay_out(
     if has_one_delay and (sends_counts or is_mirror(source.name) or is_full):
         is_local = contains(ranks.own(source.name, source.size), sources)
         if len(pre) == len(sources) and is_local and _is_busy(source, network.dt) and _is_diagonal(pre, post):
-            weights = np.ascontiguousarray(np.broadcast_to(_joined(pieces, "weight"), len(pre)))
+            weights = _joined(pieces, "weight")
             reached = onto[int(post[0]) : int(post[-1]) + 1]
-            return Tile("diagonal", *ends, reached, int(delay), weights)
+            return Tile("diagonal", *ends, reached, int(delay), weights.ravel(), shared_weights=weights.ndim == 0)
         matrix = _dense_matrix(pieces, pre, post, len(sources), padded(len(onto)))
         if matrix is not None:
             pooled = _pooled(matrix.reshape(len(sources), -1)[:, : len(onto)])
