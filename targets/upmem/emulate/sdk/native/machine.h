@@ -19,6 +19,8 @@ enum {
     NATIVE_STACK = 1 << 17, /* the bytes that each tasklet's stack takes on this machine */
     PAGE = 1 << 16,         /* a multiple of every usual page size */
     HUGE_PAGE = 1 << 21,
+    CACHE_LINE = 64,
+    CACHED_BYTES = 1 << 18, /* about as much data as this machine's cache keeps at hand */
     SAMPLED_PHASES = 120,   /* a sample covers at most so many phases of a launch */
 };
 

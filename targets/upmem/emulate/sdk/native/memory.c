@@ -4,8 +4,6 @@
 #include <alloc.h>
 #include <mram.h>
 
-enum { CACHED_BYTES = 1 << 18 }; /* about as much data as this machine's cache keeps at hand */
-
 static size_t heap_size(void) { return settings.wram - program.wram_used; }
 
 void *mem_reset(void)

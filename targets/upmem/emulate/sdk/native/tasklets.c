@@ -159,6 +159,19 @@ static void start_worker(void)
     }
 }
 
+/* The other DPUs have pushed this one's WRAM out of this machine's cache. Fetched together, the misses overlap. */
+static void prefetch_wram(const dpu_t *dpu)
+{
+    if (program.wram_used * program.copies <= CACHED_BYTES)
+        return;
+    for (const variable_t *v = program.variables; v < program.variables + program.variable_count; v++) {
+        if (v->mram)
+            continue;
+        for (size_t offset = 0; offset < v->size; offset += CACHE_LINE)
+            __builtin_prefetch(dpu->base + v->start + offset);
+    }
+}
+
 /* One launch of one DPU. */
 static void run(dpu_t *dpu)
 {
@@ -172,6 +185,7 @@ static void run(dpu_t *dpu)
     dpu->phases = 0;
     memset(w->held, 0, sizeof w->held);
     memset(dpu->base + program.mutexes.start, 0, program.mutexes.size);
+    prefetch_wram(dpu);
     begin_sample(job.number);
     enqueue(w, (1u << settings.tasklets) - 1);
     switch_context(&w->home, next_in_queue(w));
