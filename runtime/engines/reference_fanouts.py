@@ -1,7 +1,7 @@
 """The static synapses of the reference interpreter, in a row for each source neuron."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from axonc.runtime.engines.reference_neurons import Spikes
 
 # Rows are copied one by one if they are few or long. Otherwise all their synapses are indexed at once.
 _FEW_ROWS = 8
-_LONG_ROW = 64  # synapses, on average
+_LONG_ROW = 128  # synapses, on average
 
 
 class Fanout(NamedTuple):
@@ -25,20 +25,21 @@ class Fanout(NamedTuple):
     first: Array  # where each source neuron's synapses begin
     stop: Array  # and where they end
     post: Array
-    weight: Array
-    delay: Array  # 0-d if all are alike
+    weight: Array  # 0-d if all are alike
+    delay: Array  # likewise
     takes_maximum: bool  # whether the channel keeps the largest value, in place of the sum
 
     def deliver(self, sent: Spikes, ring: Array, step: int) -> None:
         """`ring` is the channel's."""
         first = self.first[sent.neurons]
         stop = self.stop[sent.neurons]
-        columns = (self.post, self.weight, self.delay) if self.delay.ndim else (self.post, self.weight)
-        cells, weights, *delays = self._rows(columns, first, stop)
-        if not len(cells):
+        synapses = self._rows(first, stop)
+        if not len(synapses):
             return
-        if delays:
-            slots = (delays[0] + np.int64(step)) % len(ring)
+        cells = _picked(self.post, synapses)
+        weights = _picked(self.weight, synapses)
+        if self.delay.ndim:
+            slots = (_picked(self.delay, synapses) + np.int64(step)) % len(ring)
             cells = slots * ring.shape[1] + cells
             due = ring.reshape(-1)
         else:
@@ -48,15 +49,19 @@ class Fanout(NamedTuple):
             weights = weights * factors.astype(ring.dtype).repeat(stop - first)
         arrive(due, cells, weights, self.takes_maximum)
 
-    def _rows(self, columns: Sequence[Array], first: Array, stop: Array) -> list[Array]:
-        """Of each column, these rows end to end."""
+    def _rows(self, first: Array, stop: Array) -> Array | list[slice]:
+        """The synapses of some rows."""
         if len(first) > _FEW_ROWS and len(self.post) < _LONG_ROW * len(self.first):
-            synapses = ranges(first, stop)
-            return [column[synapses] for column in columns]
-        rows = list(map(slice, first.tolist(), stop.tolist()))
-        if len(rows) == 1:
-            return [column[rows[0]] for column in columns]
-        return [np.concatenate([column[row] for row in rows]) for column in columns]
+            return ranges(first, stop)
+        return [slice(start, end) for start, end in zip(first.tolist(), stop.tolist(), strict=True) if start < end]
+
+
+def _picked(column: Array, synapses: Array | list[slice]) -> Array:
+    if not column.ndim:
+        return column
+    if not isinstance(synapses, list):
+        return column.take(synapses)
+    return column[synapses[0]] if len(synapses) == 1 else np.concatenate([column[row] for row in synapses])
 
 
 def factors_of(sent: Spikes, takes_maximum: bool) -> Array | None:
@@ -84,7 +89,7 @@ def fanouts_onto(network: Network, target: str, projections: Iterable[Projection
             first=bounds[:-1],
             stop=bounds[1:],
             post=post[order],
-            weight=weight[order],
+            weight=compact(weight[order]),
             delay=compact(delay[order]),
             takes_maximum=channel in network[target].model.maximum_channels,
         )

@@ -62,21 +62,26 @@ class BoundProgram:
             if node in values:
                 continue
             operands = [values[arg] for arg in node.args]
+            spent = [arg for arg in dict.fromkeys(node.args) if self._last_use.get(arg) is node and arg in held]
             if node.op == "var" and node not in roots:
                 values[node] = given[node.value]
             elif node.op == "bitcast" and node.args[0].op == "var" and node not in roots:
                 values[node] = operands[0].view(node.type.dtype)
             else:  # a variable that is a result is copied too, since another output may overwrite it
                 operands = operands or [given[node.value]]
-                if any(operand.ndim for operand in operands):
+                overwritten = next((arg for arg in spent if _may_overwrite(node, arg)), None)
+                if overwritten is not None:
+                    spent.remove(overwritten)
+                    held[node] = held.pop(overwritten)
+                    values[node] = values[overwritten]
+                elif any(operand.ndim for operand in operands):
                     held[node] = self._temporary(node.type)
                     values[node] = held[node][:width]
                 else:
                     values[node] = np.zeros((), node.type.dtype)
                 self._bind(node, operands, values[node])
-            for arg in dict.fromkeys(node.args):
-                if self._last_use.get(arg) is node and arg in held:
-                    self._free[arg.type].append(held.pop(arg))
+            for arg in spent:
+                self._free[arg.type].append(held.pop(arg))
 
         for root, target in zip(roots, targets, strict=True):
             self._calls.append(_copying(values[root], target))
@@ -92,7 +97,9 @@ class BoundProgram:
             return
         if node.op == "select":
             condition, yes, no = operands
-            self._calls += _copying(no, out), partial(np.copyto, out, yes, "no", condition)
+            if no is not out:
+                self._calls.append(_copying(no, out))
+            self._calls.append(partial(np.copyto, out, yes, "no", condition))
             return
         function = meaning(node)
         if function in _TAKE_NO_SCALARS and out.ndim:
@@ -111,6 +118,11 @@ class BoundProgram:
             self._spread[node] = aligned(self._width, value.dtype)
             self._spread[node][:] = value
         return self._spread[node]
+
+
+def _may_overwrite(node: Expr, operand: Expr) -> bool:
+    """Whether a result can take the place of its operand. A choice starts from its last one."""
+    return operand.type is node.type and not (node.op == "select" and operand in node.args[:2])
 
 
 def _copying(source: Array, target: Array) -> Callable[[], object]:

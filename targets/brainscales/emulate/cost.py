@@ -141,22 +141,25 @@ def with_processors(cost: Cost, hemispheres: Sequence[ProcessorSynapses], profil
 def _bursts(recording: Recording, numbering: Numbering, window: int, copies: Array) -> Array:
     """The most events that each wire gets in a slot of `window` steps. `copies` is [wire, sender]."""
     most: Array = np.zeros(len(copies))
-    spikes = recording.spikes
-    if not spikes:
-        return most
     is_carried = copies.sum(axis=0) > 0
-    offsets = [np.array([0, 0, numbering.number(name)]) for name in spikes]
+    firsts = {}  # the number of the first neuron, of each population that has a sender on these wires
+    for name in recording.spikes:
+        first = numbering.number(name)
+        if is_carried[first : first + recording.counts[name].shape[1]].any():
+            firsts[name] = first
+    if not firsts:
+        return most
     last_slot = -1
     in_last_slot = most
-    for parts in spike_blocks(list(spikes.values())):
-        numbered = [rows + offset for rows, offset in zip(parts, offsets, strict=True)]
-        trial, step, sender = np.concatenate(numbered).T
-        carried = is_carried[sender]
-        if not carried.any():
+    for parts in spike_blocks([recording.spikes[name] for name in firsts]):
+        carried = []
+        for rows, first in zip(parts, firsts.values(), strict=True):
+            carried.append(rows.compress(is_carried[first:].take(rows[:, 2]), axis=0) + np.array([0, 0, first]))
+        trial, step, sender = np.concatenate(carried).T
+        if not len(sender):
             continue
-        slot_start = trial * recording.steps + step - step % window
-        slots, slot = np.unique(slot_start[carried], return_inverse=True)
-        events = np.stack([np.bincount(slot, own[sender[carried]]) for own in copies])
+        slots, slot = np.unique(trial * recording.steps + step - step % window, return_inverse=True)
+        events = np.stack([np.bincount(slot, own[sender]) for own in copies])
         if slots[0] == last_slot:  # the block before ended within this slot
             events[:, 0] += in_last_slot
         most = np.maximum(most, events.max(axis=1))
