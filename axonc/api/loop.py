@@ -66,6 +66,7 @@ class Loop:
     def __init__(self, subject: Network | Build, *, engine: str | None = None, threads: int | None = None) -> None:
         require_kind(subject, "Loop", Network, Build)
         self.step = 0
+        self._was_interrupted = False  # if so, the session stands at an unknown step
         self._build = subject if isinstance(subject, Build) else None
         self._machine: Machine
         if isinstance(subject, Network):
@@ -99,6 +100,11 @@ class Loop:
 
     def run(self, steps: int | None = None, inputs: Mapping[str, ArrayLike] | None = None) -> LoopResult:
         """`inputs` has spike counts, [steps, ...], for `input()` populations. The rest, and later steps, are silent."""
+        if self._was_interrupted:
+            raise InputError(
+                "the loop cannot go on, because its last run was interrupted",
+                help="keep what it has learned with loop.read or loop.freeze, and start again with loop.reset()",
+            )
         fed = {name: checked_input(name, values, self._machine.interface) for name, values in (inputs or {}).items()}
         for name, counts in fed.items():
             if len(counts) > 1 or counts.dtype.kind == "f":
@@ -114,8 +120,12 @@ class Loop:
         if fed:
             stimulus = Stimulus(steps, 1, fed).lowered(self._machine.interface)
             window = stimulus.window(trial=0, start=0, stop=steps)
-        with self._machine.emulating():
-            seen = self._machine.session.advance(steps, window)
+        try:
+            with self._machine.emulating():
+                seen = self._machine.session.advance(steps, window)
+        except KeyboardInterrupt:
+            self._was_interrupted = True
+            raise
         first_step = self.step
         self.step += steps
         if self._build is None:
@@ -285,6 +295,7 @@ class Loop:
         self._machine.session.reset(checks.whole("trial", trial, checks.Range(0, MAX_STEPS)))
         self._machine.forget_overflows()
         self.step = 0
+        self._was_interrupted = False
         self._totals = self._spike_totals()
 
     def freeze(self) -> Network:

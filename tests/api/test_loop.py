@@ -7,6 +7,7 @@ import pytest
 
 import axonc
 from axonc.frontends.builder.values.units import Hz, ms, mV, pA
+from axonc.runtime.engines.native.workers import WorkerPool
 
 ENGINES = ["reference", "native"]
 MODEL = """
@@ -141,3 +142,23 @@ def test_a_target_that_does_not_learn_refuses_rules(network, monkeypatch):
     with pytest.raises(axonc.DoesNotFit, match="'feed' has a learning rule") as refusal:
         axonc.check(replace(network, steps=10), "spinnaker")
     assert refusal.value.span.line == 4
+
+
+def test_an_interrupted_loop_runs_again_only_after_a_reset(network, monkeypatch):
+    advance = WorkerPool.advance
+
+    def interrupted(*arguments):
+        advance(*arguments)
+        raise KeyboardInterrupt
+
+    with axonc.Loop(network) as loop:
+        expected = loop.run(90).spikes["cells"]
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(WorkerPool, "advance", interrupted)
+            loop.run(200)
+        with pytest.raises(axonc.InputError, match="its last run was interrupted"):
+            loop.run(1)
+        assert len(loop.read("feed.weight"))
+        loop.reset()
+        assert len(expected)
+        np.testing.assert_array_equal(loop.run(90).spikes["cells"], expected)

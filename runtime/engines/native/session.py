@@ -260,6 +260,9 @@ class NativeSession(Session):
             self._totals[name][:] = 0
             for update in updates:
                 update["cursor"] = 0
+        for logs in self._logs.values():  # an interrupted `advance` leaves its spikes there
+            for log in logs:
+                log["length"] = 0
         for plastic in self._plastic.values():
             plastic.forget()
         self.clear()

@@ -8,7 +8,7 @@ tries both ways now and then, and keeps to the quicker. The results are the same
 import math
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from axonc.runtime.engines.native.memory import Block
@@ -103,10 +103,24 @@ class WorkerPool:
         def work(tasks: _TaskList) -> None:
             run(tasks.block.address, tasks.length, rows.start, rows.stop)
 
-        if self._threads and is_parallel:
-            list(self._threads.map(work, self._tasks_by_worker))
-        else:
+        threads = self._threads
+        if threads is None or not is_parallel:
             work(self._serial_tasks)
+            return
+
+        # The first worker starts the others. Ctrl-C could stop the calling thread after it had started only some,
+        # and those would wait at the barrier for ever.
+        def lead() -> None:
+            first, *others = self._tasks_by_worker
+            others_done = threads.map(work, others)
+            work(first)
+            list(others_done)
+
+        burst = threads.submit(lead)
+        try:
+            burst.result()
+        finally:
+            wait([burst])
 
     def close(self) -> None:
         if self._threads:

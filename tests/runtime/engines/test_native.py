@@ -1,7 +1,9 @@
 """The native engine equals the reference interpreter bit for bit, on every form of tile and any number of threads."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle
+from itertools import count, cycle
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from axonc.compiler.transforms.kernel import kernel_of
 from axonc.runtime.engines.native import tiles
 from axonc.runtime.engines.native.session import NativeSession
 from axonc.runtime.engines.native.slices import share_out
-from axonc.runtime.engines.native.workers import ModeChooser
+from axonc.runtime.engines.native.workers import ModeChooser, WorkerPool
 from axonc.runtime.engines.ranks import ALONE
 from axonc.runtime.engines.reference import ReferenceSession
 from support.ir import leaky, listed
@@ -112,6 +114,25 @@ def test_the_threads_work_only_while_they_are_quicker_than_one(parallel_paces):
             taken += seconds
             least += steps * min(parallel_pace, 10) * 1e-6
     assert taken < 1.05 * least
+
+
+def test_ctrl_c_leaves_no_worker_waiting_for_the_others(monkeypatch):
+    submit = ThreadPoolExecutor.submit
+    calls = count()
+
+    def interrupted_the_second_time(*arguments):
+        if threading.current_thread() is threading.main_thread() and next(calls) == 1:
+            raise KeyboardInterrupt
+        return submit(*arguments)
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", interrupted_the_second_time)
+    barrier = threading.Barrier(3, timeout=5)
+    pool = WorkerPool([[], [], []], barrier=0, adapts=False)
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(2):
+            pool.advance(lambda *_: barrier.wait(), 1)
+    pool.close()
+    assert not barrier.broken
 
 
 def test_a_population_that_a_pass_added_keeps_its_own_size():
