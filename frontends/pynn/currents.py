@@ -53,6 +53,7 @@ class CurrentSource(Untranslated):
 
     def __init__(self, **parameters: Any) -> None:
         self._values: dict[str, Any] = {}
+        self.made_under = state.settings
         self.injections: list[Injection] = []
         self._history: list[tuple[int, dict[str, Any]]] = []  # each set of values, with the step from which it acted
         self._name = state.unique_name(type(self).__name__)
@@ -88,6 +89,7 @@ class CurrentSource(Untranslated):
         if not all(part.population.celltype.injectable for part in parts):
             raise TypeError("Can't inject current into a spike source.")
         for part in parts:
+            state.require_current(part.population)
             name = state.unique_name(self._name) if self.injections else self._name
             self.injections.append(
                 Injection(name, part.population, part.neurons, script_line(), state.lead, state.step)

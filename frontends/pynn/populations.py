@@ -116,6 +116,7 @@ class Population(_Cells, common.Population):
         label: str | None = None,
     ) -> None:
         self.span = script_line()
+        self.made_under = state.settings
         self.initial: dict[str, Array] = {}
         self._written: dict[str, Array] = {}  # states given since the last run; NaN for the cells that were not
         self._sent: dict[str, Any] = {}  # the arguments that the network has
@@ -151,6 +152,7 @@ class Population(_Cells, common.Population):
 
     def set_initial(self, variable: str, neurons: Array, values: Any) -> None:
         """Between runs, this also sets the present state."""
+        state.require_current(self)
         known = self.celltype.default_initial_values
         if variable not in known:
             raise errors.NonExistentParameterError(variable, type(self.celltype).__name__, list(known))

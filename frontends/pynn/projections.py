@@ -15,6 +15,7 @@ from axonc.frontends.pynn import simulator
 from axonc.frontends.pynn.blocks import Block
 from axonc.frontends.pynn.cells import GAP_RECEPTOR
 from axonc.frontends.pynn.listing import Columns, Listing, draw, values_at
+from axonc.frontends.pynn.populations import parts_of
 from axonc.frontends.pynn.randomness import Draw, make_usable, usable
 from axonc.frontends.pynn.rules import Rule, as_formula, rule_of, stays_a_formula
 from axonc.frontends.pynn.simulator import Writing, script_line, state
@@ -62,6 +63,7 @@ class Projection(common.Projection):
         label: str | None = None,
     ) -> None:
         self.span = script_line()
+        self.made_under = state.settings
         if isinstance(synapse_type, Synapse):
             make_usable(lazy for _, lazy in synapse_type.parameter_space.items())  # type: ignore[attr-defined]
         elif synapse_type is not None:
@@ -73,6 +75,8 @@ class Projection(common.Projection):
             receptor_type = receptor_type or GAP_RECEPTOR
         ends = (presynaptic_population, postsynaptic_population)
         super().__init__(*ends, connector, synapse_type, source, receptor_type, space or Space(), label)
+        for part in (*parts_of(self.pre), *parts_of(self.post)):
+            state.require_current(part.population)
         if isinstance(synapse_type, ElectricalSynapse) != (self.receptor_type == GAP_RECEPTOR):
             raise errors.ConnectionError(f"ElectricalSynapse and the receptor '{GAP_RECEPTOR}' go only with each other")
 
@@ -209,6 +213,7 @@ class Projection(common.Projection):
 
     def assign(self, values: dict[str, Array]) -> None:
         """Sets attributes, from one value or from one for each listed synapse."""
+        state.require_current(self)
         self._read_learned()
         self.listing.values |= self._checked(values)
         self.rule = None

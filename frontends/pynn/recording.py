@@ -94,7 +94,12 @@ class Recorder(recording.Recorder):
     def _neurons_of(self, ids: Iterable[int]) -> Array:
         return np.fromiter(ids, np.int64) - int(self.population.first_id)
 
+    def get(self, *arguments: Any, **options: Any) -> Any:
+        state.require_current(self.population)
+        return super().get(*arguments, **options)
+
     def _record(self, variable: Any, new_ids: set[int], sampling_interval: float | None = None) -> None:
+        state.require_current(self.population)
         if variable.name != SPIKES and sampling_interval is not None:
             steps = sampling_interval / state.dt
             if round(steps) < 1 or abs(steps - round(steps)) > _GRID_TOLERANCE:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pyNN import common
 
-from axonc.compiler.diagnostics import Span
+from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.timegrid import covering_steps, nearest_steps
 from axonc.compiler.ir.types import Array
 from axonc.frontends.builder.network import python_span
@@ -131,7 +131,14 @@ class State:
         self._names.add(chosen)
         return chosen
 
+    def require_current(self, part: Any) -> None:
+        """Refuses a population, a projection or a current source that a later `setup` has left behind."""
+        if part.made_under is not self.settings:
+            message = f"this {type(part).__name__} was made before the latest setup(), which discarded it"
+            raise InputError(message, script_line(), help="get its data before that call, and make it again after it")
+
     def touch(self, part: Any) -> None:
+        self.require_current(part)
         self.touched[id(part)] = part
 
     def run_until(self, time: float) -> None:

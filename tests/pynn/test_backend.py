@@ -1,5 +1,7 @@
 """What PyNN's scenarios leave open. Networks run on the reference interpreter, which needs no compiler."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -241,3 +243,24 @@ def test_an_exponential_cell_is_reset_within_the_step(sim, composed):
     assert len(exact) > 5
     # A spike is dated by the end of its step, which is half a step late on average.
     np.testing.assert_allclose(np.array(cell.get_data().segments[0].spiketrains[0]) - 0.05, exact, atol=0.15)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda sim, old, new: sim.Projection(new.cells, old.cells[:1], sim.AllToAllConnector()),
+        lambda sim, old, new: new.current.inject_into(old.cells),
+        lambda sim, old, new: old.current.inject_into(new.cells),
+        lambda sim, old, new: old.cells.set(tau_m=5.0),
+        lambda sim, old, new: old.cells.initialize(v=-60.0),
+        lambda sim, old, new: old.cells.record("v"),
+        lambda sim, old, new: old.cells.get_data(),
+    ],
+)
+def test_what_an_earlier_setup_made_is_refused(sim, use):
+    def made():
+        start(sim)
+        return SimpleNamespace(cells=sim.Population(2, sim.IF_curr_exp(), label="cells"), current=sim.DCSource())
+
+    with pytest.raises(axonc.InputError, match="made before the latest setup"):
+        use(sim, made(), made())
