@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from axonc.api.compiling import check as check
     from axonc.api.compiling import compile as compile
     from axonc.api.loading import load as load
+    from axonc.api.loading import loads as loads
     from axonc.api.loading import save as save
     from axonc.api.loop import Loop as Loop
     from axonc.api.loop import freeze as freeze
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     from axonc.compiler.ir.network import Network as Network
     from axonc.frontends.builder.network import Builder as Builder
     from axonc.frontends.builder.values import units as units
-    from axonc.frontends.language import loads as loads
     from axonc.report.page import write_report as write_report
     from axonc.runtime.recording.recording import Recording as Recording
 
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.build": ["Build"],
     "api.compiling": ["check", "compile"],
-    "api.loading": ["load", "save"],
+    "api.loading": ["load", "loads", "save"],
     "api.loop": ["Loop", "freeze"],
     "api.measuring": ["metrics"],
     "api.running": ["accuracy", "run"],
@@ -57,7 +57,6 @@ _HOMES = {
     "compiler.diagnostics": ["AxoncError", "AxoncWarning", "BuildFault", "DoesNotFit", "InputError", "OverflowFault"],
     "compiler.ir.network": ["Network"],
     "frontends.builder.network": ["Builder"],
-    "frontends.language": ["loads"],
     "report.page": ["write_report"],
     "runtime.recording.recording": ["Recording"],
 }

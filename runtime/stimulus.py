@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -198,6 +199,8 @@ def _checked_numbers(array: Array, where: str, takes_values: bool) -> Array:
 
 
 def _as_array(name: str, values: ArrayLike) -> Array:
+    if isinstance(values, str | PathLike):
+        raise InputError(f"input '{name}' is the name of a file", help="read it with axonc.samples(path)")
     if has_masked(values):
         raise InputError(f"input '{name}' has masked entries", help="say what they stand for, with its filled()")
     try:

@@ -12,6 +12,8 @@ from axonc.compiler.collector import collecting_rarely
 from axonc.compiler.diagnostics import InputError, suggest
 from axonc.compiler.ir.network import SPIKES, Network, Probe
 
+_PARAMS_HELP = 'write params={"n": 2000}'
+
 
 @collecting_rarely()
 def load(
@@ -34,7 +36,7 @@ def load(
     """
     help = 'give a file; write a NIR graph with nir.write("model.nir", graph), and read text with axonc.loads'
     require_argument(path, "path", str | PathLike, help)
-    require_argument(params, "params", Mapping | None, 'write params={"n": 2000}')
+    require_argument(params, "params", Mapping | None, _PARAMS_HELP)
     require_argument(record, "record", Iterable | None, 'write record=["cells.v"]')
     if isinstance(record, str):
         record = [record]
@@ -52,6 +54,17 @@ def load(
 
         network = language.load(path, params, seed)
     return _with_recorded(network, record) if record else network
+
+
+def loads(
+    text: str, params: Mapping[str, object] | None = None, seed: int | None = None, folder: str | Path | None = None
+) -> Network:
+    """Reads the text of a `.nn` file. Its `load`s and `import`s start from `folder`, or else the working folder."""
+    require_argument(text, "text", str, "read a file with axonc.load(path)")
+    require_argument(params, "params", Mapping | None, _PARAMS_HELP)
+    from axonc.frontends import language
+
+    return language.loads(text, params, seed, folder)
 
 
 def _load_script(path: Path, params: Mapping[str, object], seed: int | None, for_chip: bool) -> Network:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from axonc.api.build import Build
 from axonc.api.machines import Chip, Engine, Machine
-from axonc.api.subjects import require_kind
+from axonc.api.subjects import require_argument, require_kind
 from axonc.compiler.diagnostics import InputError, suggest
 from axonc.compiler.ir.columns import SEGMENT_STATES
 from axonc.compiler.ir.network import SPIKES, Network, Probe, Synapses
@@ -105,6 +105,7 @@ class Loop:
                 "the loop cannot go on, because its last run was interrupted",
                 help="keep what it has learned with loop.read or loop.freeze, and start again with loop.reset()",
             )
+        require_argument(inputs, "inputs", Mapping | None, "write inputs={population: array}")
         fed = {name: checked_input(name, values, self._machine.interface) for name, values in (inputs or {}).items()}
         for name, counts in fed.items():
             if len(counts) > 1 or counts.dtype.kind == "f":
@@ -152,7 +153,7 @@ class Loop:
 
         Segments give `synapses`, [cell, segment], and `source` and `permanence`, [cell, segment, slot].
         """
-        owner, _, variable = name.rpartition(".")
+        owner, variable = _owner_and_variable(name)
         columns = self.present.columns
         if columns and owner in columns.dendrites:
             if variable not in SEGMENT_STATES:
@@ -170,7 +171,7 @@ class Loop:
 
     def write(self, name: str, values: Any) -> None:
         """Sets a state of a population, or the weights, delays or tags of a projection, with their unit."""
-        owner, _, variable = name.rpartition(".")
+        owner, variable = _owner_and_variable(name)
         reader = self._reader(owner)
         if reader is None:
             self._write_neurons(owner, variable, values)
@@ -223,6 +224,7 @@ class Loop:
 
     def set(self, name: str, /, **values: Any) -> None:
         """Changes parameters of a population, a current or a projection's rule: `loop.set("noise", rate=5 * Hz)`."""
+        require_argument(name, "name", str, 'name the part, as in loop.set("cells", ...)')
         if values:
             changed = with_parameters(self.present, name, values, spare=self._build is None)
             self._machine.set(changed, name, values.keys())
@@ -231,6 +233,8 @@ class Loop:
         self, current: CurrentSpec, population: str, index: Any = None, *, name: str, parameter: str = DEFAULT_PARAMETER
     ) -> None:
         """Adds a current into a population, or into the neurons of it that `index` chooses."""
+        require_argument(population, "population", str, 'name it, as in loop.inject(current, "cells", ...)')
+        require_argument(name, "name", str, 'write name="pulse"')
         network = self.present
         neurons = select(network, population, index)
         made = make_current(current, neurons, parameter, name, network.dt, network.seed, None)
@@ -243,7 +247,7 @@ class Loop:
         With a `formula`, as `Builder.record_formula` takes it, the name's second part is new.
         """
         network = self.present
-        population, _, variable = name.rpartition(".")
+        population, variable = _owner_and_variable(name)
         neurons = select(network, population, index)
         interval = 1 if every is None else whole_steps("every", every, network.dt)
         if formula is None:
@@ -273,6 +277,7 @@ class Loop:
 
     def learn(self, enabled: bool, *projections: str) -> None:
         """Switches learning on or off, in the named projections or in all."""
+        require_argument(enabled, "enabled", int | np.integer | np.bool_, 'write loop.learn(False, "feed")')
         learners = list(self.present.plastic)
         if self.present.columns:
             learners += self.present.columns.dendrites
@@ -368,12 +373,38 @@ class Loop:
         return reader.read(variable, lambda state: self._state(projection.name, state))
 
 
+def _owner_and_variable(name: str) -> tuple[str, str]:
+    help = 'name a population or a projection, and its variable, as in "cells.v"'
+    require_argument(name, "name", str, help)
+    owner, dot, variable = name.rpartition(".")
+    if not dot:
+        raise InputError(f"'{name}' names no variable", help=help)
+    return owner, variable
+
+
 def freeze(network: Network, recording: Recording | Mapping[str, Array], trial: int = -1) -> Network:
     """The model as a static network, with the weights, delays and sources that it had learned at the end of a trial."""
+    require_kind(network, "freeze", Network)
+    require_argument(recording, "recording", Mapping, "give what axonc.run returned, or numpy.load of its file")
+    for projection in network.plastic.values():
+        _require_same_synapses(SynapseReader(projection, network.dt), recording)
 
     def learned(name: str) -> Array:
         if name not in recording:
             raise InputError(f"the recording has no '{name}'", help=f"add `record {name}` to the model")
-        return np.asarray(recording[name][trial])
+        by_trial = recording[name]
+        trials = checks.Range(-len(by_trial), len(by_trial) - 1)
+        return np.asarray(by_trial[checks.whole("trial", trial, trials)])
 
     return frozen(network, learned)
+
+
+def _require_same_synapses(reader: SynapseReader, recording: Mapping[str, Array]) -> None:
+    name = reader.projection.name
+    for end in ("pre", "post"):
+        recorded = recording.get(f"{name}.{end}")
+        if recorded is not None and not np.array_equal(recorded, getattr(reader.synapses, end)[reader.by_id]):
+            raise InputError(
+                f"'{name}' has other synapses in the recording than in this model",
+                help="load the model with the seed and the params of the run that was recorded",
+            )

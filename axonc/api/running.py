@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from axonc.api.build import Build
 from axonc.api.firmware import check_firmware, run_board
 from axonc.api.overflows import stopping_at_overflow, watch_overflows, with_overflow_counts
-from axonc.api.subjects import require_kind
+from axonc.api.subjects import require_argument, require_kind
 from axonc.compiler.diagnostics import BuildFault, InputError
 from axonc.compiler.ir.network import Network, Neurons, Probe
 from axonc.compiler.lowered import Interface, lower_probes
@@ -119,6 +119,8 @@ def accuracy(
 
     `readout` says what wins: "count" or "first" of spikes, or the "mean", "last" or "highest" voltage.
     """
+    require_kind(subject, "accuracy", Network, Build)
+    require_argument(recording, "recording", Recording, "give what axonc.run returned")
     network = subject if isinstance(subject, Network) else subject.network
     if labels is None and recording.labels is None:
         raise InputError("the run's input had no labels", help="give each trial's class, as accuracy(..., labels)")

@@ -175,6 +175,9 @@ def _changed_population(network: Network, population: Population, given: Mapping
         if len(given) < 2:
             raise InputError(f"the spikes of '{name}' are replaced as a whole", help="give both 'index' and 'time'")
         return replace(population, schedule=sources.spike_list(**given).make(site).schedule)
+    state = next((key for key in given if key in model.states), None)
+    if state:
+        raise InputError(f"'{state}' is a state of '{name}'", help=f'set it with loop.write("{name}.{state}", ...)')
     _require_known(name, given, model.params)
     if model.is_coin:
         coins = sources.coin(given["p"], key=list(population.stream_key)).make(site)

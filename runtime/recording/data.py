@@ -64,4 +64,7 @@ class RecordedData(Mapping[str, Array]):
 
     def interval(self, trace: str) -> int:
         """The steps from one sample of a trace to the next. The first is taken at the end of that many."""
-        return next(probe.interval for probe in self.probes if probe.name == trace)
+        intervals = {probe.name: probe.interval for probe in self.probes}
+        if trace not in intervals:
+            raise KeyError(f"'{trace}' is not a recorded trace: {suggest(str(trace), intervals)}")
+        return intervals[trace]

@@ -162,3 +162,11 @@ def test_an_interrupted_loop_runs_again_only_after_a_reset(network, monkeypatch)
         loop.reset()
         assert len(expected)
         np.testing.assert_array_equal(loop.run(90).spikes["cells"], expected)
+
+
+def test_freezing_refuses_the_recording_of_other_synapses_or_a_missing_trial(network):
+    recording = axonc.run(network, inputs=SILENCE, engine="reference")
+    with pytest.raises(axonc.InputError, match="'feed' has other synapses in the recording"):
+        axonc.freeze(axonc.loads(MODEL, seed=1), recording)
+    with pytest.raises(axonc.InputError, match="trial is 1"):
+        axonc.freeze(network, recording, trial=1)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -193,6 +193,14 @@ class Quantity:
 
     def __getitem__(self, index: Any) -> Quantity:
         return Quantity(self.magnitude[index], self.unit)
+
+    def __array_function__(self, function: Callable[..., Any], *_: object) -> NoReturn:
+        """NumPy would take a whole array for one object, so that its mean or its maximum would be the array itself."""
+        name = function.__name__
+        raise InputError(
+            f"numpy.{name} cannot take a value with a unit",
+            help=f"divide by a unit first, as in numpy.{name}(x / mV) * mV",
+        )
 
     def __bool__(self) -> bool:
         return bool(self.magnitude)
