@@ -138,7 +138,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not names:
         return "none is defined"
     cutoff = _LEAST_LIKENESS if len(names) > 1 else 0
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=cutoff)
+    in_another_case = [other for other in names if other.casefold() == name.casefold()]
+    nearest = in_another_case or difflib.get_close_matches(name, names, n=1, cutoff=cutoff)
     if nearest:
         return f"did you mean '{nearest[0]}'?"
     listed = names[:_MOST_NAMES_LISTED]

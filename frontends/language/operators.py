@@ -182,7 +182,7 @@ def index(value: Any, where: Any) -> Any:
     if isinstance(value, Member) and isinstance(value.owner, Selection):
         raise InputError("the index belongs before the dot", help=f"write {value.owner.label}[...].{value.name}")
     if isinstance(where, Term):
-        return functions.lookup(numeric(value), where)
+        return functions.subscripted(numeric(value), where)
     array, unit = split(numeric(value) if isinstance(value, range) else value)
     if not isinstance(array, np.ndarray):
         raise InputError(f"{kind_of(value)} cannot be indexed")

@@ -147,6 +147,9 @@ class Source:
             return InputError("this bracket is never closed", self._character_span(unclosed), help=help)
         if token == "'" and "STRING" in error.expected:
             return InputError("text needs double quotes", span, help='write "text"')
+        if (error.accepts or error.expected) == {"QUOTE"}:  # a statement of a neuron that starts with a state
+            help = "write an equation as v' = ..., and an assignment inside step { }"
+            return InputError(f"unexpected '{token:.40}'", span, help=help)
 
         # A line that starts with two names, of which the second is unexpected, has a misspelt keyword.
         two_names = re.match(r"\s*(\w+)\s+\w", span.text)

@@ -18,7 +18,7 @@ from axonc.compiler.ir.types import BOOL, F64, I32, I64, Type
 from axonc.frontends import limits
 from axonc.frontends.builder.values import checks
 from axonc.frontends.builder.values.checks import ArgumentError
-from axonc.frontends.builder.values.terms import Term, combine, expression, fresh_draw, promoted
+from axonc.frontends.builder.values.terms import Subscripted, Term, combine, expression, fresh_draw, promoted
 from axonc.frontends.builder.values.units import LENGTH, PURE, TIME, Quantity, alike, in_seconds, join, split
 
 synapse = SimpleNamespace(
@@ -155,7 +155,7 @@ def wrap(x: Any, bits: int) -> Any:
 
 
 def lookup(table: Any, index: Any) -> Any:
-    """`table[index]` for an index that varies. It is held to the table's ends."""
+    """The entry at an index that varies, which is held to the table's ends."""
     values, unit = split(table)
     values = np.array(values)
     position = expression(index)
@@ -165,6 +165,15 @@ def lookup(table: Any, index: Any) -> Any:
     if position.type is not I32:
         position = position.to(I64)
     return join(Term(ir.lookup(values, position)), unit)
+
+
+def subscripted(table: Any, index: Term) -> Any:
+    """`table[index]` for an index that varies. If it reads a synapse's ends, it means what it does in NumPy."""
+    found = lookup(table, index)
+    term, unit = split(found)
+    if ir.variables(index.expr).keys().isdisjoint([network.PRE.value, network.POST.value]):
+        return found
+    return join(Term(ir.lookup(Subscripted(term.expr.value.array), *term.expr.args)), unit)
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ class _Elements(Table):
     shape: tuple[int, ...]
 
 
+class Subscripted(Table):
+    """An array that a synapse's formula indexes with square brackets. `wiring/neuron_numbers.py` resolves it."""
+
+
 def _operator(function: Callable[[Expr, Expr], Expr], at_least: Type = I32, flip: bool = False) -> Any:
     """Makes an operator method of `Term`. With `flip` it is the reflected one, such as `__radd__`."""
 

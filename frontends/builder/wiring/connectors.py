@@ -29,6 +29,7 @@ from axonc.frontends.builder.values.checks import ArgumentError
 from axonc.frontends.builder.values.terms import Term
 from axonc.frontends.builder.values.units import PURE, join, split
 from axonc.frontends.builder.wiring import windows
+from axonc.frontends.builder.wiring.neuron_numbers import as_in_numpy
 from axonc.frontends.builder.wiring.probabilities import by_formula, checked_probability
 from axonc.frontends.builder.wiring.selections import Selection
 from axonc.frontends.builder.wiring.space import SpaceSpec
@@ -164,7 +165,8 @@ def _symmetric(one_way: ConnectorSpec) -> ConnectorSpec:
 def _random_by_formula(p: Term | Array, self_connections: bool, space: SpaceSpec) -> ConnectorSpec:
     def lay_out(pre: Selection, post: Selection) -> SynapseLayout:
         find_space = partial(space.between, pre.population, post.population)
-        keyless = by_formula(p, pre, post, find_space, _skips_self(pre, post, self_connections))
+        chance = Term(as_in_numpy("p", p.expr, pre, post)) if isinstance(p, Term) else p
+        keyless = by_formula(chance, pre, post, find_space, _skips_self(pre, post, self_connections))
         is_spatial = isinstance(p, Term) and reads_space(p.expr)
         distance = keyless.space.resolved(DISTANCE, PRE, POST) if keyless.space else DISTANCE
         return SynapseLayout(
@@ -366,11 +368,23 @@ def edges(graph: Any) -> ConnectorSpec:
     Nodes 0 to n - 1 are those neurons. Any other nodes are numbered in the graph's own order.
     """
     numbers = range(len(graph))
-    nodes = numbers if set(graph) == set(numbers) else graph
-    neuron_of = {node: place for place, node in enumerate(nodes)}
+    is_numbered = set(graph) == set(numbers)
+    neuron_of = {node: place for place, node in enumerate(numbers if is_numbered else graph)}
     listed = [(neuron_of[start], neuron_of[end]) for start, end, _ in _directed_edges(graph)]
     ends = np.array(listed, np.int64).reshape(-1, 2)
-    return pairs(ends[:, 0], ends[:, 1])
+    connector = pairs(ends[:, 0], ends[:, 1])
+
+    def lay_out(pre: Selection, post: Selection) -> SynapseLayout:
+        # A graph that was made from its edges lacks the nodes that have none.
+        neurons = min(pre.size, post.size)
+        if not is_numbered and len(neuron_of) < neurons:
+            raise InputError(
+                f"the graph has {len(neuron_of):,} nodes for {neurons:,} neurons, and they do not count up from 0",
+                help=f"add the nodes that have no edges, as with graph.add_nodes_from(range({neurons}))",
+            )
+        return connector.lay_out(pre, post)
+
+    return ConnectorSpec(connector.kind, lay_out)
 
 
 def edge_values(graph: Any, attribute: str = "weight") -> Any:

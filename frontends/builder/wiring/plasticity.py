@@ -32,6 +32,7 @@ from axonc.frontends.builder.values import checks
 from axonc.frontends.builder.values.checks import ArgumentError
 from axonc.frontends.builder.values.terms import Term, bind, draws
 from axonc.frontends.builder.values.units import PURE
+from axonc.frontends.builder.wiring.neuron_numbers import as_in_numpy
 from axonc.frontends.builder.wiring.selections import Selection
 from axonc.frontends.builder.wiring.synapses import Synapses
 
@@ -185,8 +186,9 @@ class AttachedRule:
 
         if not isinstance(value, Term):
             return table(value)
+        formula = as_in_numpy(name, value.expr, self._synapses.pre, self._synapses.post)
         # A draw becomes an unknown variable, and so is refused below.
-        expr = bind([value.expr], lambda _: var("$drawn", value.expr.type), table)[0]
+        expr = bind([formula], lambda _: var("$drawn", value.expr.type), table)[0]
         if variables(expr).keys() - {index.value}:
             raise ArgumentError(name, f"'{name}' must start from numbers, arrays or synapse.{state.scope}")
         return expr

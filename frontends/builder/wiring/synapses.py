@@ -25,6 +25,7 @@ from axonc.frontends.builder.values.checks import ArgumentError
 from axonc.frontends.builder.values.terms import Term, bind, draws, fresh_draw
 from axonc.frontends.builder.values.units import PURE, TIME, Unit, join, split
 from axonc.frontends.builder.wiring.connectors import ConnectorSpec
+from axonc.frontends.builder.wiring.neuron_numbers import as_in_numpy
 from axonc.frontends.builder.wiring.selections import Selection
 from axonc.frontends.builder.wiring.space import SpaceSpec
 
@@ -93,7 +94,8 @@ class Synapses:
             checks.numbers(name, array)
             return self.table(name, array, Type.holding(array.dtype))
 
-        (expr,) = bind([term.expr], lambda _: fresh_draw(), checked_table)
+        formula = as_in_numpy(name, term.expr, self.pre, self.post)
+        (expr,) = bind([formula], lambda _: fresh_draw(), checked_table)
         if reads_space(expr):
             space = self.space.between(self.pre.population, self.post.population)
             expr = space.resolved(expr, PRE, POST, self.layout.reach)

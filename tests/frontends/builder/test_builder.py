@@ -107,3 +107,13 @@ def test_an_error_points_at_the_callers_line():
     assert (caught.value.span.file, "weight=1 * mV" in caught.value.span.text) == (__file__, True)
     with pytest.raises(axonc.InputError, match="another builder"):
         net.connect(a, pair()[2], nn.all(), weight=1 * pA)
+
+
+def test_a_graph_that_lacks_a_numbered_node_is_not_renumbered():
+    net, _, b = pair()
+    graph = networkx.DiGraph([(3, 1), (1, 0)])
+    with pytest.raises(axonc.InputError, match="3 nodes for 4 neurons"):
+        net.connect(b, b, nn.edges(graph), weight=1 * pA)
+    graph.add_nodes_from(range(4))
+    net.connect(b, b, nn.edges(graph), weight=1 * pA)
+    assert [row[:2] for row in rows(net)] == [(1, 0), (3, 1)]

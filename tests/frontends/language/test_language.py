@@ -378,3 +378,42 @@ def test_draws_in_a_neuron_are_fresh_in_every_step(run):
     assert (x.std(), y.mean(), np.corrcoef(x, y)[0, 1]) == pytest.approx((2, 0.5, 0), abs=0.05)
     assert len(set(x)) > 9990
     np.testing.assert_array_equal(recording["a.x"], recording["a.z"])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "1 / (1 + (pre - post) ** 2)",
+        "(pre - post) ** 2",
+        "(pre - post) ** 2 // 16 + (pre * 100_000 + post) % 7",
+        "1 * ((pre - post) ** 2 < 100)",
+        "arange(70_000)[post - pre]",
+        "arange(5)[(pre * pre) % 5]",
+    ],
+)
+def test_a_formula_of_neuron_numbers_gives_what_numpy_gives(formula, tmp_path):
+    network = loads(f"""
+        population line[70_000] = discrete()
+        let pre = synapse.pre, post = synapse.post
+        connect line[::4096] -> line[:3] : all(), weight = {formula}
+    """)
+    axonc.save(network, tmp_path / "saved.nn")
+    for version in (network, load(tmp_path / "saved.nn")):
+        drawn = version.projections[0].synapses()
+        names = {"pre": drawn.pre.astype(np.int64), "post": drawn.post.astype(np.int64), "arange": np.arange}
+        np.testing.assert_array_equal(drawn.weight, eval(formula, names))
+
+
+def test_a_gaussian_on_a_long_line_joins_only_neighbours():
+    network = loads("""
+        population line[70_000] = discrete()
+        connect line -> line[:50] : random(exp(-(synapse.pre - synapse.post) ** 2 / 50))
+    """)
+    drawn = network.projections[0].synapses()
+    assert 10 < abs(drawn.pre - drawn.post).max() < 40
+
+
+def test_an_index_may_pass_the_end_where_a_condition_sets_it_aside():
+    weight = "[5, 6][synapse.pre] * pA if synapse.pre < 2 else 1 pA"
+    network = loads(CELLS + f"connect cells[:3] -> cells[0] : all(), weight = {weight}")
+    assert network.projections[0].synapses().weight == pytest.approx([5e-12, 6e-12, 1e-12], rel=1e-9, abs=0)
