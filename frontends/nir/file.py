@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -127,7 +128,7 @@ def _flattened(graph: Node, prefix: str, path: Path) -> Graph:
                 raise part.error("a subgraph's node and another node both get this name", "rename one of them")
             nodes[part.name] = part
 
-    def end(edge: list[str], key: str, kind: str) -> str:
+    def end(edge: tuple[str, ...], key: str, kind: str) -> str:
         """The node at one end of an edge. For a subgraph, that is its one node of this kind."""
         name = prefix + key
         context = f"in {where}, the edge {edge[0]} -> {edge[1]}"
@@ -141,6 +142,10 @@ def _flattened(graph: Node, prefix: str, path: Path) -> Graph:
             raise InputError(f"{context} names a missing node, '{key}'", graph.span, help=suggest(key, members))
         return name
 
-    for edge in pairs.astype(str).reshape(-1, 2).tolist():
+    listed = Counter(map(tuple, pairs.astype(str).reshape(-1, 2).tolist()))
+    for edge, times in listed.items():
+        if times > 1:
+            message = f"in {where}, the edge {edge[0]} -> {edge[1]} is listed {times} times, which NIR forbids"
+            raise InputError(message, graph.span, help="list it once; to double a signal, use a Scale node")
         edges.append((end(edge, edge[0], OUTPUT), end(edge, edge[1], INPUT)))
     return Graph(nodes, edges, graph.metadata)

@@ -154,3 +154,8 @@ def test_a_damaged_file_is_an_error(tmp_path):
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(axonc.InputError, match="damaged"):
         axonc.load(path, dt=1)
+
+
+def test_an_edge_that_is_listed_twice_is_refused(load):
+    with pytest.raises(axonc.InputError, match="the edge x -> n is listed 2 times"):
+        load([1], {"n": IF}, edges=[("x", "n"), ("n", "y"), ("x", "n")])
