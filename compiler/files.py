@@ -11,11 +11,12 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from axonc.compiler.contexts import holding
 from axonc.compiler.diagnostics import InputError
 
 _DRAFT_PREFIX = ".axonc-draft-"
@@ -28,14 +29,9 @@ _OLD = "old"  # a folder that holds what is being replaced, under its own name
 _inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
 
 
-@contextmanager
-def protecting_inputs() -> Iterator[None]:
+def protecting_inputs() -> AbstractContextManager[None]:
     """Within this block, nothing that was read can be written over."""
-    token = _inputs.set(set())
-    try:
-        yield
-    finally:
-        _inputs.reset(token)
+    return holding(_inputs, set())
 
 
 def note_input(path: Path) -> None:

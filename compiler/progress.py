@@ -1,9 +1,11 @@
 """Long work reports how far it is. Nothing is shown unless a listener is installed, as the command line does."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
+
+from axonc.compiler.contexts import holding
 
 Advance = Callable[[float], None]
 Listener = Callable[[str, float], AbstractContextManager[Advance]]
@@ -12,13 +14,8 @@ T = TypeVar("T")
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def listening(listener: Listener) -> AbstractContextManager[None]:
+    return holding(_listener, listener)
 
 
 def task(description: str, total: float) -> AbstractContextManager[Advance]:

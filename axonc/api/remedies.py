@@ -9,12 +9,13 @@ in its place.
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
 from axonc.compiler import progress
+from axonc.compiler.contexts import holding
 from axonc.compiler.diagnostics import AxoncError
 from axonc.compiler.ir.network import Network
 from axonc.targets import TARGETS
@@ -46,14 +47,9 @@ class Request(NamedTuple):
     machine: str | Path | None = None
 
 
-@contextmanager
-def without_remedies() -> Iterator[None]:
+def without_remedies() -> AbstractContextManager[None]:
     """Spares the work, for a caller that shows no help line."""
-    token = _is_wanted.set(False)
-    try:
-        yield
-    finally:
-        _is_wanted.reset(token)
+    return holding(_is_wanted, False)
 
 
 @contextmanager

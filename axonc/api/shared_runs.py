@@ -1,23 +1,20 @@
 """Runs of the model as written that several targets need alike, and that a comparison of targets makes only once."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from axonc.compiler.contexts import holding
 
 Result = TypeVar("Result")
 
 _results: ContextVar[dict[Hashable, Any] | None] = ContextVar("shared runs", default=None)
 
 
-@contextmanager
-def sharing_runs() -> Iterator[None]:
+def sharing_runs() -> AbstractContextManager[None]:
     """All that happens in the block must concern one model, with one input, length and number of trials."""
-    token = _results.set({})
-    try:
-        yield
-    finally:
-        _results.reset(token)
+    return holding(_results, {})
 
 
 def shared(key: Hashable, run: Callable[[], Result]) -> Result:

@@ -1,10 +1,11 @@
 """Spares a series of runs from drawing and laying out the same synapses for each."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from axonc.compiler.contexts import holding
 from axonc.compiler.ir.network import Network, Population, Projection
 from axonc.runtime.engines.native.tiles import Tile, build_tiles
 from axonc.runtime.engines.ranks import Ranks
@@ -18,14 +19,9 @@ class _Laid(NamedTuple):
 _kept: ContextVar[dict[tuple[str, range], _Laid] | None] = ContextVar("kept", default=None)
 
 
-@contextmanager
-def keeping_tiles() -> Iterator[None]:
+def keeping_tiles() -> AbstractContextManager[None]:
     """Within the block, networks that share a projection must differ only in the values of their neurons."""
-    token = _kept.set({})
-    try:
-        yield
-    finally:
-        _kept.reset(token)
+    return holding(_kept, {})
 
 
 def tiles_onto(network: Network, target: Population, onto: range, ranks: Ranks) -> Iterable[Tile]:

@@ -59,10 +59,6 @@ def modulator(name: str, shape: tuple[int, ...]) -> Population:
     return Population(name, shape, MODULATOR, {_SUM.value: np.zeros(())})
 
 
-def is_modulator(population: Population) -> bool:
-    return population.model.name == MODULATOR.name
-
-
 def rewarded_by(modulator: Population, projection: Projection) -> Projection:
     """Each target of a modulated projection is rewarded by the modulator's neuron of its own number."""
     assert projection.plasticity
