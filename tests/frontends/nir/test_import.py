@@ -158,4 +158,4 @@ def test_a_damaged_file_is_an_error(tmp_path):
 
 def test_an_edge_that_is_listed_twice_is_refused(load):
     with pytest.raises(axonc.InputError, match="the edge x -> n is listed 2 times"):
-        load([1], {"n": IF}, edges=[("x", "n"), ("n", "y"), ("x", "n")])
+        load([1], {"n": IF}, edges=["x n", "n y", "x n"])
