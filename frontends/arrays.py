@@ -114,6 +114,8 @@ def _read_table(path: Path, key: str | None, rows_are_steps: bool) -> Array:
     if key is not None:
         column = header.index(_choose(path, key, header, "column"))
         rows = {number: [row[column]] for number, row in rows.items()}
+    elif len(header) > 1 and not header[0]:  # pandas and R write the rows' labels in a column without a name
+        rows = {number: row[1:] for number, row in rows.items()}
     table = _parse_cells(path, rows)
     if rows_are_steps:
         first_line = top + 1 if header else 1
@@ -172,20 +174,29 @@ def _take_header(path: Path, rows: dict[int, list[str]]) -> list[str]:
     first = rows[top]
     # A spreadsheet's error, such as #DIV/0!, stands where a number should be.
     is_data = any(_is_number(cell) or cell.startswith("#") for cell in first)
-    if not is_data:
+    if not is_data or _is_numbered_both_ways(rows):
         del rows[top]
         if not rows:
             raise InputError(f"'{path}' has a header and no rows of numbers")
         return [name.strip() for name in first]
-    counts_from_zero = first == [str(column) for column in range(len(first))]
     # Many a single column begins with 0. It stands out only above whole numbers that are written with a point.
     stands_out = len(first) > 1 or any(row[0].endswith(".0") for row in rows.values())
-    if counts_from_zero and stands_out and len(rows) > 2:
+    if _counts_from_zero(first) and stands_out and len(rows) > 2:
         raise InputError(
             f"row {top} of '{path}' counts from 0, so it could be data or a header of column numbers",
             help="if it is a header, remove it (in pandas, header=False); if it is data, put column names above it",
         )
     return []
+
+
+def _is_numbered_both_ways(rows: dict[int, list[str]]) -> bool:
+    """Whether numbers label its columns and its rows, around an empty corner. That is how pandas writes a matrix."""
+    (corner, *columns), *others = rows.values()
+    return not corner and _counts_from_zero(columns) and _counts_from_zero([row[0] for row in others])
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    return cells == [str(number) for number in range(len(cells))]
 
 
 def _parse_cells(path: Path, rows: dict[int, list[str]]) -> Array:

@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from axonc.runtime.checks.metrics import Metrics as Measured
 
 _OPTIONS_OF_ALL = {"objective", "chips"}  # with --target all, these go to every target that has them
+_OTHER_FORMATS = {".csv", ".txt", ".json", ".npy", ".h5", ".mat", ".pkl"}  # that a recording might be mistaken for
 app = typer.Typer(
     help="Compiles one neural network to several chips, and checks every build.",
     no_args_is_help=True,
@@ -199,6 +200,8 @@ def run(
     ranks = mpi.communicator()
     if out and out.exists() and out.suffix.lower() != ".npz":
         raise InputError(f"{out} exists and is not a recording, so it is left alone", help="name a .npz file with -o")
+    if out and out.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"a recording cannot be saved as {out.suffix}", help="name a .npz file with -o")
     if plot:
         output_file(plot, ".png", ".svg", ".pdf")
 

@@ -143,6 +143,7 @@ def test_a_newer_format_is_refused_by_name():
         ("run net.nn --threads 0", "threads"),
         ("run net.nn --engine nativ", "did you mean 'native'"),
         ("run net.nn -o net.nn", "left alone"),
+        ("run net.nn -o spikes.csv", "cannot be saved as .csv"),
         ("run absent.nn", "absent.nn"),
         ("run .", "not a build"),
         ("validate net.nn", "needs a --target"),

@@ -21,6 +21,9 @@ def table(folder, text, key=None):
         "0.5\t1\n2\t-3\n",
         "# from savetxt\n5e-01 1e+00\n2e+00 -3e+00\n",
         "0.5,1,\n2,-3,\n",
+        ",a,b\n0,0.5,1\n1,2,-3\n",
+        ",0,1\n0,0.5,1\n1,2,-3\n",
+        '"","V1","V2"\n"first",0.5,1\n"second",2,-3\n',
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -39,6 +42,7 @@ def test_a_column_by_name_is_flat_and_whole_numbers_are_integers(tmp_path):
         ("w\n1\n#DIV/0!\n", "row 3 .* not a number"),
         ("#N/A\n1\n", "row 1 .* not a number"),
         ("1,2\n3,nan\n", r"nan at index \[1, 1\]"),
+        (",0,1\n5,0,1\n", "row 1 .* not a number"),
         ("a,b\n", "no rows"),
         ("\n", "no rows"),
     ],
