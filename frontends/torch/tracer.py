@@ -9,10 +9,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -22,7 +23,7 @@ from axonc.compiler.diagnostics import Span
 from axonc.frontends.frameworks.conventions import FRAMEWORKS
 from axonc.frontends.torch import operations
 from axonc.frontends.torch.layers import Layer, LayerOutput, WrongCall, as_called, by_trial_and_step, require_in_order
-from axonc.frontends.torch.neurons import NeuronModule, read_neurons
+from axonc.frontends.torch.neurons import Axes, NeuronModule, read_neurons
 from axonc.frontends.torch.operations import Call, NotSupported
 from axonc.frontends.torch.provenance import (
     TIMELESS,
@@ -39,6 +40,26 @@ from axonc.frontends.torch.provenance import (
 
 _LIBRARIES = {"torch", "axonc", *FRAMEWORKS}  # an error points at the innermost line outside these
 _IN_PLACE_OPERATORS = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "truediv", "idiv": "div"}
+# The methods by which a module may be run. Those of SpikingJelly fix how the input is laid out, whatever its step mode.
+_AXES_BY_METHOD: dict[str, Axes | None] = {
+    "forward": None,
+    "single_step_forward": "one step",
+    "multi_step_forward": "time first",
+}
+
+
+class _Entry(NamedTuple):
+    """One of those methods, of one module."""
+
+    name: str  # the module's
+    module: Any
+    method: str
+    function: Callable[..., Any]
+
+    def neurons(self) -> NeuronModule | None:
+        neurons = read_neurons(self.module)
+        axes = _AXES_BY_METHOD[self.method]
+        return replace(neurons, axes=axes) if neurons and axes else neurons
 
 
 def tensors_in(nested: Any) -> Iterator[Tensor]:
@@ -66,19 +87,24 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         # The places whose first pass had only constants, as a recurrent weight has. Each works on the step before.
         self._began_with_constants: dict[Any, bool] = {}
         self._outermost: FrameType | None = None
-        self._forwards = [(name, each, each.forward) for name, each in torch.nn.Module.named_modules(module)]
+        self._entries = [
+            _Entry(name, each, method, getattr(each, method))
+            for name, each in torch.nn.Module.named_modules(module)
+            for method in _AXES_BY_METHOD
+            if hasattr(type(each), method)
+        ]
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         self._outermost = sys._getframe(2)
-        for name, module, forward in self._forwards:
-            vars(module)["forward"] = partial(self._run_module, name, module, forward)
+        for entry in self._entries:
+            vars(entry.module)[entry.method] = partial(self._run_module, entry)
         try:
             with self:
                 yield
         finally:
-            for _, module, _ in self._forwards:
-                del vars(module)["forward"]
+            for entry in self._entries:
+                del vars(entry.module)[entry.method]
 
     @contextmanager
     def paused(self, is_paused: bool = True) -> Iterator[None]:
@@ -200,21 +226,21 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     # The frameworks' neurons
 
-    def _run_module(self, name: str, module: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _run_module(self, entry: _Entry, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_paused:
-            return forward(*args, **kwargs)
-        self._modules.append(name)
+            return entry.function(*args, **kwargs)
+        self._modules.append(entry.name)
         try:
-            return self._run_neurons(module, partial(forward, *args, **kwargs), (args, kwargs))
+            return self._run_neurons(entry, partial(entry.function, *args, **kwargs), (args, kwargs))
         finally:
             self._modules.pop()
 
-    def _run_neurons(self, module: Any, call: Callable[[], Any], arguments: Any) -> Any:
+    def _run_neurons(self, entry: _Entry, call: Callable[[], Any], arguments: Any) -> Any:
         """Runs a module. If it holds neurons, its inside is not watched, and its results are those of a layer."""
         place = self._current_place()
         with self.paused():
             try:
-                neurons = self.layers[place].module if place in self.layers else read_neurons(module)
+                neurons = self.layers[place].module if place in self.layers else entry.neurons()
             except NotSupported as refusal:
                 result = call()
                 self._place = place

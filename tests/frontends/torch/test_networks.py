@@ -149,6 +149,25 @@ def test_recurrence_by_hand():
     assert_reads(Recurrent(), lambda module, sample: module(sample))
 
 
+class OwnSteps(nn.Module):
+    """It calls SpikingJelly's methods itself, each against the layer's step mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc1, self.within, self.lif1 = dense(6, 8), nn.Linear(8, 8), neuron.LIFNode(step_mode="m")
+        self.fc2, self.lif2 = dense(8, 4), neuron.LIFNode(step_mode="s")
+
+    def forward(self, x):
+        spikes = []
+        for current in self.fc1(x):
+            spikes.append(self.lif1.single_step_forward(current + self.within(spikes[-1]) if spikes else current))
+        return self.lif2.multi_step_forward(self.fc2(torch.stack(spikes)))
+
+
+def test_spikingjellys_step_methods_called_directly():
+    assert_reads(OwnSteps(), time_first)
+
+
 def test_a_leaky_readout_by_hand():
     assert_reads(LeakyReadout(), lambda module, sample: torch.stack(module(sample.transpose(0, 1)), 1))
 
