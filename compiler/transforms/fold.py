@@ -139,6 +139,11 @@ def _one_filter(first: Filter, second: Filter) -> Filter | None:
         dilation=tuple(dilation),
         groups=groups,
     )
+    has_one_kernel_a_channel = first.kernel.shape[:2] == (inner.groups, 1)
+    pairs_of_taps = math.prod(inner.window) * math.prod(outer.window)
+    are_distinct = all(len(np.unique(taps)) == taps.size for taps in joint_taps)
+    if has_one_kernel_a_channel and are_distinct and pairs_of_taps == math.prod(geometry.window):
+        return Filter(geometry, _after_pooling(first, second, joint_taps))
     inner_weights = _regrouped(first, groups)
     inner_weights = inner_weights.reshape(*inner_weights.shape[:2], -1)
     outer_weights = _regrouped(second, groups)
@@ -148,6 +153,19 @@ def _one_filter(first: Filter, second: Filter) -> Filter | None:
         covered = np.ix_(*(joint_taps[axis][outer_tap[axis]] for axis in axes))
         kernel[:, :, *covered] += products.reshape(*kernel.shape[:2], *inner.window)
     return Filter(geometry, kernel)
+
+
+def _after_pooling(first: Filter, second: Filter, joint_taps: list[Array]) -> Array:
+    """The joint kernel, where `first` keeps its channels apart and each joint tap comes of just one pair of taps."""
+    pairs = [np.divmod(taps.ravel().argsort(), taps.shape[1]) for taps in joint_taps]
+    outer_taps, inner_taps = zip(*pairs, strict=True)
+    outer_tap = np.ravel_multi_index(np.ix_(*outer_taps), second.geometry.window)
+    inner_tap = np.ravel_multi_index(np.ix_(*inner_taps), first.geometry.window)
+    outputs, depth = second.kernel.shape[:2]
+    groups = second.geometry.groups
+    kernel = np.asarray(second.kernel, float).reshape(groups, outputs // groups, depth, -1).take(outer_tap, axis=-1)
+    kernel *= first.kernel.reshape(groups, 1, depth, -1).take(inner_tap, axis=-1)
+    return kernel.reshape(outputs, depth, *outer_tap.shape)
 
 
 def _padding_hides_input(inner: Convolution, outer: Convolution, axis: int) -> bool:

@@ -159,7 +159,7 @@ def _distinct_taps(filters: Array) -> tuple[Array, Array]:
     stride = divide_up(_CHECKED_WEIGHTS, taps)
     for start in range(0, len(filters), stride):
         some = filters[start : start + stride]
-        if not np.array_equal(some[:, kept[stored_tap]], some):
+        own = some.take(kept, axis=1, out=distinct[start : start + stride], mode="clip")
+        if not np.array_equal(own.take(stored_tap, axis=1, mode="clip"), some):
             return filters, np.arange(taps)
-        distinct[start : start + stride] = some[:, kept]
     return distinct, stored_tap

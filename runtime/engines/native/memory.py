@@ -43,8 +43,10 @@ def narrowed(weights: Array) -> Array:
     with np.errstate(all="ignore"):
         candidates = (np.float32,) if weights.dtype.kind == "f" else (np.int16, np.int32)
         for dtype in candidates:
-            if np.dtype(dtype).itemsize < weights.itemsize and (weights.astype(dtype) == weights).all():
-                return weights.astype(dtype)
+            if np.dtype(dtype).itemsize < weights.itemsize:
+                narrow = weights.astype(dtype)
+                if (narrow == weights).all():
+                    return narrow
     return weights
 
 
