@@ -1,54 +1,69 @@
 """Times the N-MNIST CNN on the native engine, sinabs and snnTorch, for docs/figures/trained-networks.md.
 
-    python benchmarks/cnn.py --data FOLDER [--peer-python PYTHON] [--targets upmem spinnaker ...]
+    python benchmarks/cnn.py --data FOLDER [--peer-python PYTHON] [--accuracy] [--validate] [--targets upmem ...]
 
-FOLDER has cnn_sinabs.nir and nmnist.npz, and for --targets braille_zero.nir and braille_zero_io.npz. Each tool gets the
-same frames in memory. Ours is the whole of `axonc.run`: checking the input, drawing the synapses, and recording every
-layer's spikes. A peer's is its loop over the batches, at the best of several batch sizes.
+FOLDER has cnn_sinabs.nir and nmnist.npz, and for --accuracy braille_zero.nir and braille_zero_io.npz. Each tool has a
+process of one thread, and they take turns on the same frames. axonc's run is the whole of `axonc.run`, which checks the
+input and records every layer's spikes. A peer's is its loop over the batches, at the best of several batch sizes.
 """
 
 import argparse
 import os
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
-from measure import measure
+from measure import HERE, heading, repeated, row
 
 import axonc
+from axonc.targets import TARGETS
 
-HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
-from support.nir import braille, nmnist  # noqa: E402
+from support.nir import braille, nmnist
 
-BATCHES = {"sinabs": (10, 25, 50), "snntorch": (10, 25, 50, 100)}
+BATCHES = {"sinabs": (10, 25), "snntorch": (25, 50)}
+FOR_CHOOSING = 50  # recordings, on which the batch sizes are tried
 
 
-def speed(folder: Path, peer_python: str | None) -> None:
+def speed(folder: Path, peer_python: str, repeats: int) -> None:
     frames, data = nmnist(folder)
-    network = axonc.load(folder / "cnn_sinabs.nir", dt=1, framework="nir")
-    axonc.run(network, inputs={"input": frames[:1]})  # fills the cache of compiled C
-    print("| Threads | Tool | 200 recordings | Right | Time against axonc |\n|---|---|---|---|---|")
+    model = folder / "cnn_sinabs.nir"
+    network = axonc.load(model, dt=1, framework="nir")
+    ours = axonc.accuracy(network, axonc.run(network, inputs={"input": frames}, threads=1), data["label"])
     with tempfile.TemporaryDirectory() as scratch:
-        np.save(saved := Path(scratch, "frames.npy"), frames)
-        for threads in sorted({1, os.cpu_count() or 1}):
-            times = []
-            for _ in range(3):
-                started = time.perf_counter()
-                recording = axonc.run(network, inputs={"input": frames}, threads=threads)
-                times.append(time.perf_counter() - started)
-            right = axonc.accuracy(network, recording, data["label"]).correct
-            print(f"| {threads} | axonc, native | {min(times):.2f} s | {right} | |", flush=True)
-            for tool, batches in BATCHES.items() if peer_python else ():
-                command = [peer_python, HERE / "cnn_torch.py", folder / "cnn_sinabs.nir", saved, tool, str(threads)]
-                runs = {batch: measure(*command, batch).result for batch in batches}
-                batch = min(runs, key=lambda batch: runs[batch]["seconds"])
-                seconds, right = runs[batch]["seconds"], (runs[batch]["winners"] == data["label"]).sum()
-                row = f"{tool}, batches of {batch} | {seconds:.2f} s | {right} | {seconds / min(times):.1f}x"
-                print(f"| {threads} | {row} |", flush=True)
+        some = Path(scratch, "some.npy")
+        every = Path(scratch, "every.npy")
+        np.save(some, frames[:FOR_CHOOSING])
+        np.save(every, frames)
+        peer = [peer_python, HERE / "cnn_torch.py", model]
+        commands = {"axonc": [sys.executable, HERE / "cnn_axonc.py", model, every, "nir", 1]}
+        for tool, batches in BATCHES.items():
+            tried = repeated({batch: [*peer, some, tool, batch] for batch in batches}, 1)
+            batch = min(batches, key=lambda batch: tried[batch].seconds)
+            commands[f"{tool}, batches of {batch}"] = [*peer, every, tool, batch]
+        runs = repeated(commands, repeats)
+
+    heading("Tool", "Right", "A later run, s", "Against axonc", "From the start to the first result, s")
+    for name, run in runs.items():
+        winners = run.answer.get("winners", ours.predictions)
+        ratio = "" if name == "axonc" else run.seconds.over(runs["axonc"].seconds)
+        row(name, (winners == data["label"]).sum(), run.seconds, ratio, f"{run.first_seconds:.1f}")
+
+
+def validation(folder: Path, targets: list[str]) -> None:
+    """`axonc.validate` on all the recordings, once for each target."""
+    frames, _ = nmnist(folder)
+    network = axonc.load(folder / "cnn_sinabs.nir", dt=1, framework="nir")
+    heading("Target", "Exact", "Faithful", "Wall time, s", "CPU time, s")
+    for target in targets:
+        build = axonc.compile(network, target, inputs={"input": frames[::10]})
+        before = os.times()
+        report = axonc.validate(build, inputs={"input": frames})
+        *cpu_seconds, seconds = np.subtract(os.times(), before)
+        verdicts = ("Yes" if verdict else "No" for verdict in (report.exact, report.faithful))
+        row(target, *verdicts, f"{seconds:.0f}", f"{sum(cpu_seconds):.0f}")
 
 
 def accuracy(folder: Path, targets: list[str]) -> None:
@@ -67,7 +82,7 @@ def accuracy(folder: Path, targets: list[str]) -> None:
         (recurrent, touches, answers.predictions),
         (digits, images, np.loadtxt(HERE.parent / "examples" / "digits_labels.csv")),
     ]
-    print("\n| Target | CNN: right | Braille: as float | Digits: right |\n|---|---|---|---|")
+    heading("Target", "CNN: right", "Braille: as float", "Digits: right")
     for target in [None, *targets]:
         cells = []
         for network, fed, labels in cases:
@@ -78,19 +93,25 @@ def accuracy(folder: Path, targets: list[str]) -> None:
                 continue
             right = axonc.accuracy(subject, axonc.run(subject, inputs={"input": fed}), labels).correct
             cells.append(f"{right} of {len(fed)}")
-        print(f"| {target or 'float'} | {' | '.join(cells)} |", flush=True)
+        row(target or "float", *cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peer-python", help="an interpreter with torch, sinabs, snntorch and nir")
-    parser.add_argument("--targets", nargs="+", default=[])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--accuracy", action="store_true", help="emulate three networks on each target")
+    parser.add_argument("--validate", action="store_true", help="time the CNN's validation on each target")
+    parser.add_argument("--targets", nargs="+", default=list(TARGETS))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", axonc.AxoncWarning)
-    speed(arguments.data, arguments.peer_python)
-    if arguments.targets:
+    if arguments.peer_python:
+        speed(arguments.data, arguments.peer_python, arguments.repeats)
+    if arguments.accuracy:
         accuracy(arguments.data, arguments.targets)
+    if arguments.validate:
+        validation(arguments.data, arguments.targets)
 
 
 if __name__ == "__main__":

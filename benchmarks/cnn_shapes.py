@@ -1,77 +1,118 @@
-"""Times spiking CNNs of several shapes on the native engine and on SpikingJelly, for docs/figures/trained-networks.md.
+"""Times spiking networks of several shapes on axonc and on SpikingJelly, for docs/figures/trained-networks.md.
 
-    python benchmarks/cnn_shapes.py --peer-python PYTHON [NETWORK ...]
+    python benchmarks/cnn_shapes.py --peer-python PYTHON [--repeats 3] [NETWORK ...]
 
-Both tools get one thread and the same frames in memory, and take turns. Each figure is the least CPU time of the turns.
-Ours is the whole of `axonc.run`, with every layer's spikes recorded as bits. Shown apart are its first run, which also
-packs the kernels, and the time to turn all those bits into rows. SpikingJelly's is its forward pass, in the fastest of
-its step modes and memory formats.
+The tools take turns on one thread. In each turn a tool starts a new process, reads the network and its frames from
+files, and runs them twice. axonc's run is the whole of `axonc.run`, with every layer's spikes recorded as bits.
+SpikingJelly's is its forward pass, in the fastest of its step modes and memory formats. All times are CPU seconds.
 """
 
 import argparse
-import subprocess
-import sys
+import os
 import tempfile
 import time
 import warnings
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from measure import AXONC, HERE, Spread, heading, in_turns, measure, on_call, row
 
 import axonc
 
-PEER = Path(__file__).resolve().with_name("cnn_spikingjelly.py")
-NETWORKS = ("dvs", "vgg", "quiet", "busy", "strided", "pointwise", "depthwise", "audio")
-NETWORKS += ("mlp", "signals", "many", "recurrent")
-TURNS = 5
+PEER = HERE / "cnn_spikingjelly.py"
+CONVOLUTIONAL = ("dvs", "vgg", "quiet", "busy", "strided", "pointwise", "depthwise", "audio")
+DENSE = ("mlp", "signals", "many", "recurrent")  # these go through `from_torch` too
+TABLES = {
+    "later": ("Firing", "SpikingJelly", "axonc", "Speed-up", "All rows"),
+    "first": ("SpikingJelly's first run", "axonc's", "Speed-up"),
+    "whole": ("SpikingJelly's script", "`axonc run`", "Speed-up", "With no C cached"),
+    "module": ("`from_torch`", "A later run", "Speed-up", "The whole script", "Speed-up"),
+}
 
 
-def compare(name: str, peer_python: str, folder: Path) -> str:
-    """One row of the table."""
-    command = [peer_python, PEER, name, folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
-        assert peer.stdin and peer.stdout
-        if not peer.stdout.readline():
-            sys.exit(f"{PEER.name} failed")
-        frames = np.load(folder / "frames.npy")
+def in_new_process(*command: object) -> dict[str, float]:
+    """`whole` lasts from the start of the process to the end of its first run."""
+    with on_call(*command) as call:
+        first = call()
+        later = call()
+    return {**first, "first": first["seconds"], "later": later["seconds"], "whole": first["since_start"]}
 
-        def load() -> axonc.Network:
-            return axonc.load(folder / "network.nir", framework="spikingjelly")
 
-        def timed(network: axonc.Network, frames: np.ndarray) -> tuple[float, axonc.Recording]:
-            started = time.process_time()
-            recording = axonc.run(network, inputs={network.populations[0].name: frames}, threads=1)
-            return time.process_time() - started, recording
+def as_command(*arguments: object) -> dict[str, float]:
+    return {"whole": measure(AXONC, *arguments).cpu_seconds}
 
-        timed(load(), frames[:1, :1])  # fills the cache of compiled C
-        network = load()
-        first, recording = timed(network, frames)
-        ours = []
-        theirs = []
-        for _ in range(TURNS):
-            print(file=peer.stdin, flush=True)
-            theirs.append(float(peer.stdout.readline()))
-            ours.append(timed(network, frames)[0])
 
+def compare(name: str, peer_python: str, folder: Path, repeats: int) -> dict[str, list[object]]:
+    """The network's cells in each table."""
+    measure(peer_python, PEER, "build", name, folder)
+    model = folder / "network.nir"
+    frames = folder / "frames.npy"
+    network = axonc.load(model, framework="spikingjelly")
+    fed = network.populations[0].name
+    arguments = ["run", model, "--from", "spikingjelly", "--input", f"{fed}={frames}", "--threads", 1]
+    cold_seconds = as_command(*arguments)["whole"]  # it fills the cache
+
+    sides = {
+        "peer": partial(in_new_process, peer_python, PEER, "forward", name, folder),
+        "python": partial(
+            in_new_process, AXONC.with_name("python"), HERE / "cnn_axonc.py", model, frames, "spikingjelly"
+        ),
+        "command": partial(as_command, *arguments),
+    }
+    if name in DENSE:
+        sides["module"] = partial(in_new_process, peer_python, PEER, "from_torch", name, folder)
+        sides["module"]()  # likewise
+    runs = in_turns(sides, repeats)
+
+    def spread(side: str, figure: str) -> Spread:
+        return Spread.of(run[figure] for run in runs[side])
+
+    def against_peer(side: str, figure: str) -> list[object]:
+        return [spread(side, figure), spread("peer", figure).over(spread(side, figure))]
+
+    firing, as_rows = activity(network, np.load(frames))
+    cells = {
+        "later": [f"{firing:.1%}", spread("peer", "later"), *against_peer("python", "later"), f"{as_rows:.2g}"],
+        "first": [spread("peer", "first"), *against_peer("python", "first")],
+        "whole": [spread("peer", "whole"), *against_peer("command", "whole"), f"{cold_seconds:.2g}"],
+    }
+    if name in DENSE:
+        cells["module"] = [spread("module", "reading"), *against_peer("module", "later")]
+        cells["module"] += against_peer("module", "whole")
+    return cells
+
+
+def activity(network: axonc.Network, frames: np.ndarray) -> tuple[float, float]:
+    """The share of the neurons that fire in a step, and the seconds that it takes to turn all those bits into rows."""
+    recording = axonc.run(network, inputs={network.populations[0].name: frames}, threads=1)
     started = time.process_time()
     spikes = sum(map(len, recording.spikes.values()))
-    as_rows = time.process_time() - started
+    seconds = time.process_time() - started
     updates = sum(network[layer].size for layer in recording.spikes) * recording.steps * recording.trials
-    times = f"{min(theirs):.3f} s | {min(ours):.3f} s | {first:.3f} s | {as_rows:.3f} s"
-    return f"| `{name}` | {spikes / updates:.1%} | {times} | {min(theirs) / min(ours):.1f}x |"
+    return spikes / updates, seconds
 
 
 def main() -> None:
+    networks = CONVOLUTIONAL + DENSE
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("networks", nargs="*", default=NETWORKS, help=f"of {', '.join(NETWORKS)}")
-    parser.add_argument("--peer-python", required=True, help="an interpreter with torch, spikingjelly and nirtorch")
+    parser.add_argument("networks", nargs="*", default=networks, help=f"of {', '.join(networks)}")
+    parser.add_argument("--peer-python", required=True, help="an interpreter with spikingjelly, nirtorch and axonc")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", axonc.AxoncWarning)
-    print("| Network | Firing | SpikingJelly | axonc | Its first run | All rows | Speed-up |")
-    print("|---" * 7 + "|")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or idle threads would count as CPU time
+    rows = defaultdict(list)
     for name in arguments.networks:
         with tempfile.TemporaryDirectory() as folder:
-            print(compare(name, arguments.peer_python, Path(folder)), flush=True)
+            os.environ["AXONC_CACHE"] = folder
+            for table, cells in compare(name, arguments.peer_python, Path(folder), arguments.repeats).items():
+                rows[table].append([f"`{name}`", *cells])
+    for table, own in rows.items():
+        heading("Network", *TABLES[table])
+        for cells in own:
+            row(*cells)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,28 @@
-"""Builds a network of cnn_shapes.py in SpikingJelly, exports it, and times it on request.
+"""Builds a network of cnn_shapes.py in SpikingJelly, or times it.
 
-    python benchmarks/cnn_spikingjelly.py NETWORK FOLDER
+    python benchmarks/cnn_spikingjelly.py build|forward|from_torch NETWORK FOLDER
 
-It writes network.nir and frames.npy, and prints a line. Then it answers each line of input with the CPU seconds of one
-forward pass. Weights are random, and scaled so that each layer's input has a set standard deviation.
+`build` writes the network, as NIR and for PyTorch, and its frames. Weights are random, and scaled so that each layer's
+input has a set standard deviation. The other two read those files, and do one run for each line of input: the module's
+forward pass, or axonc's run of what `from_torch` made of the module.
 """
 
 import copy
 import itertools
 import sys
 import time
+import timeit
+import warnings
 from pathlib import Path
 
-import nir
 import numpy as np
 import torch
+from measure import answer_calls
 from spikingjelly.activation_based import base, functional, layer, neuron
-from spikingjelly.activation_based.nir_exchange import export_to_nir
 
 USUAL_DRIVE = 1.1  # the standard deviation at which a few percent of the neurons fire in a step
 DRIVES = {"quiet": 0.6, "busy": 4.0}
+SAMPLE_TRIALS = 4  # on which `from_torch` checks the module
 
 
 def conv(inputs, outputs, window=3, stride=1, groups=1, kind=layer.Conv2d):
@@ -104,17 +107,24 @@ def forward(module, frames, mode):
     return module(frames) if mode == "m" else torch.stack([module(frame) for frame in frames])
 
 
-def seconds(network, frames, mode, memory_format):
+def laid_out(network, frames, channels_last):
+    """Puts the network into a memory format, and returns the frames in it."""
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
     network.to(memory_format=memory_format)
-    if memory_format is torch.channels_last:
-        frames = frames.flatten(0, 1).contiguous(memory_format=memory_format).unflatten(0, frames.shape[:2])
-    started = time.process_time()
-    forward(network, frames, mode)
-    return time.process_time() - started
+    return frames.flatten(0, 1).contiguous(memory_format=memory_format).unflatten(0, frames.shape[:2])
 
 
-def exported(network, frame):
+def seconds(network, frames, mode, channels_last):
+    """The quicker of two passes, since the first in a new format prepares its kernels."""
+    frames = laid_out(network, frames, channels_last)
+    return min(timeit.repeat(lambda: forward(network, frames, mode), timer=time.process_time, number=1, repeat=2))
+
+
+def export(network, frame, path):
     """The exporter refuses groups, which NIR has. So it gets a twin without them or loops, and both are put back."""
+    import nir  # here, so that only `build` spends time on these
+    from spikingjelly.activation_based.nir_exchange import export_to_nir
+
     twin = copy.deepcopy(network)
     grouped = {f"_{number}": module for number, module in enumerate(network) if getattr(module, "groups", 1) > 1}
     for name, module in grouped.items():
@@ -129,13 +139,11 @@ def exported(network, frame):
     for name, module in grouped.items():
         graph.nodes[name].weight = module.weight.numpy()
         graph.nodes[name].groups = module.groups
-    return graph
+    nir.write(path, graph)
 
 
-def main(name, folder):
+def build(name, folder):
     torch.manual_seed(0)
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
     stages, frames = design(name)
     network = torch.nn.Sequential(*itertools.chain(*stages)).eval()
     signal = frames[:, :1]
@@ -146,15 +154,46 @@ def main(name, folder):
             module.weight *= gain
             signal = signal * gain
     functional.reset_net(network)
-    nir.write(Path(folder, "network.nir"), exported(network, frames[0, :1]))
-    np.save(Path(folder, "frames.npy"), frames.transpose(0, 1).contiguous().numpy())
+    export(network, frames[0, :1], folder / "network.nir")
+    np.save(folder / "frames.npy", frames.transpose(0, 1).contiguous().numpy())
 
     has_images = frames.ndim == 5
-    formats = (torch.contiguous_format, torch.channels_last) if has_images else (torch.contiguous_format,)
-    fastest = min(itertools.product("sm", formats), key=lambda way: seconds(network, frames, *way))
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        print(seconds(network, frames, *fastest), flush=True)
+    ways = itertools.product("sm", (False, True) if has_images else (False,))
+    mode, channels_last = min(ways, key=lambda way: seconds(network, frames, *way))
+    functional.set_step_mode(network, mode)
+    functional.reset_net(network)
+    torch.save(laid_out(network, frames, channels_last), folder / "frames.pt")
+    torch.save((network, mode), folder / "network.pt")
+
+
+def time_forward(_, folder):
+    network, mode = torch.load(folder / "network.pt", weights_only=False)
+    frames = torch.load(folder / "frames.pt")
+
+    def once():
+        forward(network, frames, mode)
+        return {"since_start": time.process_time()}
+
+    answer_calls(once)
+
+
+def time_from_torch(_, folder):
+    from cnn_axonc import serve
+
+    import axonc
+
+    warnings.simplefilter("ignore", axonc.AxoncWarning)
+    module, _ = torch.load(folder / "network.pt", weights_only=False)
+    frames = np.load(folder / "frames.npy")
+    started = time.process_time()
+    network = axonc.from_torch(module, frames[:SAMPLE_TRIALS])
+    serve(network, frames, reading=time.process_time() - started)
+
+
+def main(job, name, folder):
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    {"build": build, "forward": time_forward, "from_torch": time_from_torch}[job](name, Path(folder))
 
 
 if __name__ == "__main__":

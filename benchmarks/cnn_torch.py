@@ -1,18 +1,17 @@
-"""Runs a feed-forward NIR network of IF neurons on sinabs or snnTorch, and prints one JSON object. See cnn.py.
+"""Runs a feed-forward NIR network of IF neurons on sinabs or snnTorch, whenever it reads a line. See cnn.py.
 
-    python benchmarks/cnn_torch.py MODEL.nir FRAMES.npy sinabs|snntorch THREADS BATCH
+    python benchmarks/cnn_torch.py MODEL.nir FRAMES.npy sinabs|snntorch BATCH
 
-Both run in inference mode, in float32 and channels last. sinabs applies each linear layer to all the steps of a batch
-at once; snnTorch steps the whole network, through torch.compile, whose compiling is not timed.
+Both run on one thread, in inference mode, in float32 and channels last. sinabs applies each linear layer to all the
+steps of a batch at once. snnTorch steps the whole network, through torch.compile, which compiles in the first run.
 """
 
-import json
 import sys
-import time
 
 import nir
 import numpy as np
 import torch
+from measure import answer_calls
 from torch import nn
 
 
@@ -71,16 +70,12 @@ def on_snntorch(graph, _):
     return run
 
 
-def main(model, frames, tool, threads, batch):
-    torch.set_num_threads(int(threads))
+def main(model, frames, tool, batch):
+    torch.set_num_threads(1)
     run = {"sinabs": on_sinabs, "snntorch": on_snntorch}[tool](nir.read(model), int(batch))
     batches = torch.from_numpy(np.load(frames)).split(int(batch))
     with torch.inference_mode():
-        for _ in range(2):  # the second pass compiles again, for a state that exists
-            run(batches[0][:, :5])
-        started = time.perf_counter()
-        counts = torch.cat([run(part) for part in batches])
-    print(json.dumps({"seconds": time.perf_counter() - started, "winners": counts.argmax(1).tolist()}))
+        answer_calls(lambda: {"winners": torch.cat([run(part) for part in batches]).argmax(1).tolist()})
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ PEERS = {
     "sanafe": Peer(("sanafe==2.2.13", "numpy")),
     "spynnaker": Peer(("sPyNNaker==1!7.4.1",)),
     "torch": Peer(
-        ("nir", "loguru", "matplotlib", "pbr", "packaging", "requests", "scipy", "tqdm"),
+        ("nir", "loguru", "matplotlib", "pbr", "packaging", "requests", "scipy", "tqdm", f"--editable={HERE.parent}"),
         bare_packages=("snntorch==1.0.0", "spikingjelly==2.0.0", "sinabs==3.1.3", "nirtorch"),
         from_pip=("torch==2.13.0",),
     ),
