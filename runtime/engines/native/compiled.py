@@ -20,7 +20,7 @@ from axonc.compiler.transforms.kernel import kernel_of
 from axonc.compiler.transforms.rule_kernel import rule_kernel_of
 from axonc.runtime import toolchain
 from axonc.runtime.engines.native.idle_synapses import skipping_idle_synapses
-from axonc.runtime.engines.native.memory import LONGEST_GROUP, VECTOR_LANES, aligned_copy, padded
+from axonc.runtime.engines.native.memory import LONGEST_GROUP, WIDEST_VECTOR, aligned_copy, padded
 from axonc.runtime.engines.native.plastic import PlasticPart
 from axonc.runtime.engines.native.plastic_variant import PlasticVariant
 from axonc.runtime.engines.native.slices import REMOTE, share_out
@@ -157,7 +157,7 @@ class CompiledNetwork:
         model = population.model
         if model.emitted or model.is_input or len(self._ranks.own(population.name, population.size)) < population.size:
             return 1
-        return LONGEST_GROUP if model.is_random_source else VECTOR_LANES
+        return LONGEST_GROUP if model.is_random_source else WIDEST_VECTOR
 
     def _payload_type(self, population: str | None) -> str | None:
         """The C type of what the population's spikes carry, if they are graded."""

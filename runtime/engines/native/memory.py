@@ -11,8 +11,8 @@ from axonc.compiler.ir.types import Array
 CACHE_LINE = 64  # bytes
 WORDS_PER_LINE = CACHE_LINE // 8  # of 64 bits
 ROW_ALIGNMENT = CACHE_LINE // 4  # items; the narrowest cell has 32 bits
-VECTOR_LANES = 16  # the items of 32 bits in the widest vector
-LONGEST_GROUP = 4 * VECTOR_LANES  # the most items that a loop takes at a time
+WIDEST_VECTOR = 16  # the items of 32 bits in the widest vector
+LONGEST_GROUP = 4 * WIDEST_VECTOR  # the most items that a loop takes at a time
 
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> Array:

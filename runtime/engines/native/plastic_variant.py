@@ -14,7 +14,7 @@ from axonc.compiler.ir.routines import expand
 from axonc.compiler.ir.rule import DELAY, REPEAT, SOURCE, VALUE, Assignments, Periodic, Scope
 from axonc.compiler.transforms.rule_kernel import RuleKernel, expressions
 from axonc.runtime.engines.native.idle_synapses import has_spike, without_spikes
-from axonc.runtime.engines.native.memory import VECTOR_LANES, storage
+from axonc.runtime.engines.native.memory import WIDEST_VECTOR, storage
 
 # What indexes the states of each scope in the template's loops.
 _INDICES: Mapping[Scope, str] = {"pre": "axon", "post": "target", "synapse": "synapse", "shared": "0"}
@@ -101,7 +101,7 @@ class PlasticVariant:
             tables=[c_type(table.array.dtype) for table in self.tables],
             by_row=replace(self, by_row=True) if self.row_states else None,
             has_spike=has_spike(self.kernel),
-            VECTOR_LANES=VECTOR_LANES,
+            WIDEST_VECTOR=WIDEST_VECTOR,
             LOOK_AHEAD=LOOK_AHEAD,
             SHORTEST_PADDED_ROW=_SHORTEST_PADDED_ROW,
             DELAY=DELAY.value,

@@ -17,7 +17,7 @@ from axonc.compiler.transforms.kernel import Kernel
 from axonc.runtime.engines.native import bitmaps
 from axonc.runtime.engines.native.convolutions import band_of
 from axonc.runtime.engines.native.gathering import GROUP
-from axonc.runtime.engines.native.memory import VECTOR_LANES, storage
+from axonc.runtime.engines.native.memory import WIDEST_VECTOR, storage
 from axonc.runtime.engines.native.tiles import MOST_POOLS
 
 
@@ -62,7 +62,7 @@ class UpdateVariant:
             __package__,
             "update.c.j2",
             variant=self,
-            is_interleaved=self.group > VECTOR_LANES,
+            is_interleaved=self.group > WIDEST_VECTOR,
             name=name,
             step=step_function,
             step_source=step_source,
