@@ -37,7 +37,11 @@ def forked_map(job: Callable[[Item], Result], items: Sequence[Item], processes: 
         return
     from multiprocessing import Pipe
 
+    from threadpoolctl import threadpool_limits
+
     with ExitStack() as stack:
+        # The processes already fill the processors, and BLAS' idle threads spin. A child inherits the limit.
+        stack.enter_context(threadpool_limits(1))
         readers = []
         for number in range(processes):
             reader, writer = Pipe(duplex=False)
@@ -56,12 +60,10 @@ def _serve(
 ) -> None:
     """The whole life of a child. It never returns into its parent's code."""
     try:
-        from threadpoolctl import threadpool_limits
-
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its children
         for reader in readers:  # so that writing fails if the parent is killed
             reader.close()
-        threadpool_limits(1)  # the processes already fill the processors, and BLAS' idle threads spin
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for SciPy's own copy, if it is yet to be loaded
         with progress.listening(lambda *_: nullcontext(lambda _: None)):
             for item in items:
                 writer.send(_attempt(job, item))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import chain, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
@@ -26,6 +27,7 @@ Outcome = TypeVar("Outcome")
 _PROCESS_BYTES = 500e6
 _BYTES_PER_SYNAPSE = 300
 _BYTES_PER_NEURON = 2000
+_SMALL_MODEL = 1e6  # synapses
 _MOST_RUN_AHEAD = 50e6  # synapses; a larger model may fit nowhere, and is not run until a target takes it
 
 
@@ -45,8 +47,9 @@ def compare_targets(
     synapses = sum(projection.connector.expected_count for projection in network.projections)
     each_bytes = _PROCESS_BYTES + _BYTES_PER_SYNAPSE * synapses + _BYTES_PER_NEURON * network.neuron_count
     threads = available_threads() if runs.threads is None else runs.threads
-    # Even on two processors all targets start at once, so that none is left to run alone at the end.
-    processes = int(min(len(TARGETS), memory_bytes() // each_bytes))
+    jobs = _jobs(synapses, threads)
+    # Even on two processors all jobs start at once, so that none is left to run alone at the end.
+    processes = int(min(len(jobs), memory_bytes() // each_bytes))
     if runs.threads is not None or threads == 1:
         processes = min(processes, threads)
     if network.columns:  # only one target takes layers
@@ -63,8 +66,17 @@ def compare_targets(
 
         if processes > 1 and synapses <= _MOST_RUN_AHEAD:
             _run_ahead(network, runs)
-        with forked_map(outcome_on, list(TARGETS), processes) as outcomes:
-            return dict(zip(progress.track(list(TARGETS), "comparing targets"), outcomes, strict=True))
+        with forked_map(lambda job: list(map(outcome_on, job)), jobs, processes) as outcomes:
+            targets = progress.track(list(chain(*jobs)), "comparing targets")
+            return dict(zip(targets, chain.from_iterable(outcomes), strict=True))
+
+
+def _jobs(synapses: float, threads: int) -> list[list[str]]:
+    """The targets that share a process. For a small model, loading the code of their folder is much of the work."""
+    by_folder = [list(names) for _, names in groupby(TARGETS, TARGETS.__getitem__)]
+    if synapses <= _SMALL_MODEL and 1 < threads < len(by_folder):
+        return by_folder
+    return [[name] for name in TARGETS]
 
 
 def _run_ahead(network: Network, runs: Runs) -> None:

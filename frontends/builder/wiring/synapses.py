@@ -154,6 +154,9 @@ class Synapses:
         # One plain number is the usual case, and needs no array.
         if type(weight) is float and port.type is F64 and math.isfinite(weight):
             return const(weight)
+        # A connector's own weights are already checked and private, and may be large.
+        if given is None and isinstance(weight, np.ndarray) and weight.dtype == port.type.dtype:
+            return self.table("weight", weight, port.type)
         if not isinstance(weight, Term):
             values = checks.numbers("weight", weight, unit, type=port.type)
             return self.table("weight", values, port.type)
