@@ -36,6 +36,7 @@ from axonc.targets.loihi.map.memory import CoreSynapses, MemoryLayout
 from axonc.targets.loihi.map.senders import atoms_of
 
 _BASES = len(INPUT_AXON.fields["base"].values)
+_SLOWEST = 2.5  # standard deviations by which the slowest of a chip's cores exceeds their mean in a step
 _ESTIMATE_SLACK = 1.1  # a size is dropped untried if its memory is estimated at more than this many cores'
 
 
@@ -133,7 +134,9 @@ class Tiler:
         least = entries[leaders].mean() * -(-self._sizes[:, 0] // together) * self._sizes[:, 1:].prod(axis=1)
         self._keep(least <= hardware.output_axons)
         if self._pace < math.inf:
-            self._keep(self._seconds(messages[leaders].mean()) <= self._pace)
+            seconds = self._seconds(messages[leaders].mean())
+            quickest_first = np.lexsort((seconds, self._cores(self._sizes)))
+            self._keep(quickest_first[seconds[quickest_first] <= self._pace])
         while len(self._sizes):
             self._memories.clear()
             if (tiles := self._tiles(self._sizes[0].tolist(), entries)) and self.holds(tiles, entries):
@@ -166,12 +169,15 @@ class Tiler:
             load += channels * distinct.prod(axis=1) * len(shared.kernel.pre) / lengths[0]
             pixels, source_channels = self._heard(geometry, sizes)
             axons += pixels * -(-source_channels // self._most_atoms)
-        cores = (-(-lengths // sizes)).prod(axis=1)
+        cores = self._cores(sizes)
         order = np.lexsort((load, cores * axons, cores))
         # A synapse takes at least one bit.
         possible = (axons <= self._problem.hardware.input_axons) & (load < WORD.bits * self._words)
         order = order[possible[order]]
         return sizes[order], load[order]
+
+    def _cores(self, sizes: Array) -> Array:
+        return np.asarray((-(-np.array(self._shape) // sizes)).prod(axis=1))
 
     def _heard(self, geometry: Convolution, sizes: Array) -> tuple[Array, Array]:
         """The pixels and the channels of a source that reach a tile of each size."""
@@ -182,20 +188,30 @@ class Tiler:
         return pixels, groups * geometry.kernel_shape[1]
 
     def _seconds(self, destinations: float) -> Array:
-        """What a tile of each size takes for a mean step, if its neurons each reach so many cores."""
+        """What the slowest tile of each size takes for a step, if its neurons each reach so many cores.
+
+        A tile of few places gets few messages, each with many synapses, so its work varies much from step to step.
+        """
         problem = self._problem
+        model = problem.hardware.cost_model(1, SynapseKind.SHARED)
         neurons = self._sizes.prod(axis=1)
         spikes = neurons * problem.neuron_rate[self.neurons].mean()
-        synapses = neurons * problem.work.synapses[self.neurons].mean()
-        received = synapses.copy()  # a synapse that is not shared is taken to have a message of its own
+        sending = model.sending_seconds(Operations(neurons * self._width, spikes, spikes * destinations))
+
+        # A synapse that is not shared is taken to have a message of its own.
+        unshared = neurons * problem.work.synapses[self.neurons].mean()
+        receiving = model.receiving_seconds(Operations(received=unshared, synapses=unshared))
+        variance = np.zeros(len(neurons))
         for shared in self._layer.kernels:
             first = problem.senders.first[shared.source]
             rate = problem.rate[first : first + math.prod(shared.geometry.in_shape)].mean()
             pixels, source_channels = self._heard(shared.geometry, self._sizes)
-            received += rate * pixels * source_channels
-            synapses += rate * neurons * len(shared.kernel.pre) / self._shape[0]
-        work = Operations(neurons * self._width, spikes, spikes * destinations, received, synapses)
-        return problem.hardware.cost_model(1, SynapseKind.SHARED).core_seconds(work)
+            sources = pixels * source_channels
+            synapses = neurons * len(shared.kernel.pre) / self._shape[0]
+            message_seconds = model.receiving_seconds(Operations(received=1, synapses=synapses / sources))
+            receiving += rate * sources * message_seconds
+            variance += rate * sources * message_seconds**2
+        return np.asarray(np.maximum(sending, receiving + _SLOWEST * np.sqrt(variance)))
 
     def _sizes_that_fit(self) -> Array:
         """The boxes whose neurons fit a core, and that cut each axis as evenly as can be."""
