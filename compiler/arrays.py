@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 _RADIX_LIMIT = 1 << 16  # NumPy sorts keys of 16 bits by radix, in linear time
+_CACHED_KEYS = 1 << 16
 _INT64_BITS = 63  # beside the sign
 
 
@@ -19,7 +20,17 @@ def ranges(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The ranges `first[i]:stop[i]`, end to end."""
     lengths = stop - first
     shifts = (stop - lengths.cumsum(dtype=np.int64)).repeat(lengths)  # from a place in the result to its value
-    return np.asarray(np.arange(len(shifts)) + shifts)
+    shifts += np.arange(len(shifts))
+    return np.asarray(shifts)
+
+
+def tally(keys: np.ndarray, limit: int) -> np.ndarray:
+    """How often each of `range(limit)` occurs. `np.bincount` would first copy all the keys to 64 bits."""
+    counts = np.zeros(limit, np.int64)
+    stride = max(_CACHED_KEYS, limit)
+    for start in range(0, len(keys), stride):
+        counts += np.bincount(keys[start : start + stride], minlength=limit)
+    return counts
 
 
 def stable_order(keys: np.ndarray, limit: int) -> np.ndarray:
@@ -30,9 +41,11 @@ def stable_order(keys: np.ndarray, limit: int) -> np.ndarray:
     if limit.bit_length() + index_bits > _INT64_BITS:
         return np.argsort(keys, kind="stable")
     # With its index in its low bits every key is unique, so NumPy's quick unstable sort will do.
-    tagged = keys.astype(np.int64) << index_bits | np.arange(len(keys))
-    index_mask = (1 << index_bits) - 1
-    return np.asarray(np.sort(tagged) & index_mask)
+    tagged = np.left_shift(keys, index_bits, dtype=np.int64, casting="unsafe")
+    tagged |= np.arange(len(keys), dtype=np.min_scalar_type(-len(keys)))
+    tagged.sort()
+    tagged &= (1 << index_bits) - 1
+    return np.asarray(tagged)
 
 
 def distinct(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Observes a network as written, so that lowering can choose scales from what really happens."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from axonc.compiler.ir.bounds import hull
 from axonc.compiler.ir.limits import SPIKE_COUNT
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.random import stream_key
-from axonc.compiler.ir.sources import coin
+from axonc.compiler.ir.sources import coin, expected_spikes
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Activity
 from axonc.compiler.transforms.input_scales import with_signs_apart
@@ -28,6 +29,8 @@ from axonc.runtime.recording.trials import MODEL_COUNTS, Watch, record
 from axonc.runtime.stimulus import Stimulus
 
 _GUESSED_ACTIVITY = 0.1  # spikes a step, of an input for which no sample is given
+_BUSY_SPIKES = 1000  # a step, of a whole random source
+_VOLLEY_SIGMAS = 5
 _LARGEST_COUNT = 2**31 - 1  # a count is an i32
 
 
@@ -65,6 +68,8 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
         finals += [(name, state) for state in states]
 
     spiking = [p.name for p in network.populations if p.model.spike is not None and p.model.payload is None]
+    known_volleys = _volleys_of_busy_sources(network)
+    spiking = [name for name in spiking if name not in known_volleys]
     finals.append((VOLLEYS, LARGEST_VOLLEY))
 
     duration = network.steps if network.steps and network.steps < stimulus.steps and not stimulus.inputs else None
@@ -81,6 +86,7 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
         ranges = {state: _final_range(run.finals[name, state]) for state in states}
         activity[name] = Activity(np.zeros(0), ranges)
     volleys = dict(zip(spiking, run.finals[VOLLEYS, LARGEST_VOLLEY].max(axis=0).tolist(), strict=False))
+    volleys |= known_volleys
     for name, variables in watched.items():
         seen = _population_activity(run, name, variables, channels[name], stimulus)
         if duration:
@@ -88,6 +94,17 @@ def observe(network: Network, stimulus: Stimulus) -> dict[str, Activity]:
         all_at_once = network[name].size if network[name].model.sends else 0
         activity[name] = replace(seen, peak_spikes=volleys.get(name, all_at_once), trial_steps=stimulus.steps)
     return activity
+
+
+def _volleys_of_busy_sources(network: Network) -> dict[str, int]:
+    """The rates of such a source bound its volleys closely. Counting its spikes would take longer than drawing them."""
+    volleys = {}
+    for source in network.populations:
+        if source.model.is_random_source and not source.timing:
+            mean = float(np.broadcast_to(expected_spikes(source, network.dt), source.size).sum())
+            if mean >= _BUSY_SPIKES:
+                volleys[source.name] = math.ceil(mean + _VOLLEY_SIGMAS * math.sqrt(mean))
+    return volleys
 
 
 def covering(network: Network, seen: Mapping[str, Activity], earlier: Mapping[str, Activity]) -> dict[str, Activity]:

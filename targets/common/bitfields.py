@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from axonc.compiler.ir.types import Array
 
@@ -54,11 +54,11 @@ class Layout:
             words = words | (bits << self.shifts[name])
         return np.asarray(words, self.dtype)
 
-    def extract(self, words: ArrayLike, name: str) -> Array:
-        """One field of every word, as int64."""
+    def extract(self, words: ArrayLike, name: str, dtype: DTypeLike = np.int64) -> Array:
+        """One field of every word. A narrower type must be signed, and have a bit more than the field."""
         field = self.fields[name]
-        shifted = np.asarray(words, self.dtype) >> self.shifts[name]
-        value = (shifted & field.mask).astype(np.int64)
+        value = (np.asarray(words, self.dtype) >> self.shifts[name]).astype(dtype)
+        value &= field.mask
         if field.signed:
             sign_bit = -field.values.start
             value = (value ^ sign_bit) + field.values.start  # extends the sign

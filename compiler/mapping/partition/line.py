@@ -37,15 +37,15 @@ def cut_line(length: int, cost: RunCost, capacity: Array, walls: ArrayLike = (),
     A run of several neurons takes at most the share `fill` of any resource.
     """
     cuts = [0]
-    guess = length
     for wall in [*np.asarray(walls, np.int64).tolist(), length]:
         while cuts[-1] < wall:
             start = cuts[-1]
-            guess = _longest_run(start, wall - start, guess, cost, capacity * fill)
-            if not guess:
+            # The last run may be a short remainder, so the one before it counts too.
+            guess = max((stop - first for first, stop in pairwise(cuts[-3:])), default=length)
+            size = _longest_run(start, wall - start, guess, cost, capacity * fill)
+            if not size:
                 check_alone(cost(start, start + 1), capacity, start)
-                guess = 1
-            cuts.append(start + guess)
+            cuts.append(start + max(size, 1))
     return np.array(cuts)
 
 

@@ -12,7 +12,8 @@ def measure_footprint(mapped: MappedNetwork, image: Image, expected: Cost) -> Fo
     """`expected` is the cost of one step, as far as it is known before any run."""
     partition = mapped.partition
     traffic = mapped.traffic
-    hops = abs(image.tiles[traffic.source] - image.tiles[traffic.sink]).sum(axis=1)
+    x, y = image.tiles.T.astype(np.int16)
+    hops = abs(x[traffic.source] - x[traffic.sink]) + abs(y[traffic.source] - y[traffic.sink])
     return Footprint(
         cores=partition.cores,
         chips=len(np.unique(image.chip)),
@@ -23,7 +24,7 @@ def measure_footprint(mapped: MappedNetwork, image: Image, expected: Cost) -> Fo
         changes=tuple(partition.problem.circuit.changes),
         figures={
             "messages_if_all_fire": int(traffic.messages.sum()),
-            "link_hops_if_all_fire": int(traffic.messages @ hops),
+            "link_hops_if_all_fire": int(np.einsum("i,i", traffic.messages, hops, dtype=np.int64)),
             "synapse_words": len(image.tables["synapses"]),
         },
     )

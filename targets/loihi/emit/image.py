@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from axonc.compiler.arrays import ranges
+from axonc.compiler.arrays import batched, ranges, starts
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
@@ -23,6 +23,7 @@ from axonc.targets.loihi.map.programmed_neurons import ProgrammedNeurons
 from axonc.targets.loihi.map.search import Partition
 
 LARGE_CONVOLUTION = 1 << 20  # synapses; the emulator lists a smaller one as quickly as it folds it
+_BATCH = 1 << 16  # messages; few enough for their temporaries to stay in the cache
 
 
 def build_image(mapped: MappedNetwork) -> Image:
@@ -138,15 +139,23 @@ def _host_axons(mapped: MappedNetwork, addresses: Array) -> Array:
 
 def _output_axons(mapped: MappedNetwork) -> tuple[Rows, Array]:
     """The output entries, and how many of them each piece has."""
+    messages = mapped.messages
+    batches = batched(np.arange(len(messages.counts)), messages.counts, _BATCH)
+    entries, counts = map(np.concatenate, zip(*(_entries_of(mapped, pieces) for pieces in batches), strict=True))
+    return Rows(entries, np.bincount(messages.piece_core, counts).astype(np.int64)), counts
+
+
+def _entries_of(mapped: MappedNetwork, pieces: Array) -> tuple[Array, Array]:
+    """The same for some consecutive pieces."""
     problem = mapped.partition.problem
     messages = mapped.messages
     destinations = messages.destinations
-    piece, rows = messages.sent
+    piece, rows = messages.sent_by(pieces)
     chip = (mapped.placement.site // problem.hardware.cores_per_chip).astype(np.int16)
     core_on_chip = (mapped.placement.site % problem.hardware.cores_per_chip).astype(np.int16)
     sink = destinations.core[rows]
-    remote = chip[sink] != chip[messages.piece_core][piece]
-    has_atom = (problem.senders.atoms[messages.piece_leader] > 1)[piece]
+    remote = chip[sink] != chip[messages.piece_core[piece]]
+    has_atom = problem.senders.atoms[messages.piece_leader[piece]] > 1
     long = has_atom & destinations.long[rows]
 
     # A message is up to three entries: its chip if it is remote, a mark if it is long, and always its axon.
@@ -156,8 +165,7 @@ def _output_axons(mapped: MappedNetwork) -> tuple[Rows, Array]:
     entries[stop - 1] = OUTPUT_AXON.pack(axon=destinations.axon[rows], core=core_on_chip[sink], atom=has_atom & ~long)
     entries[stop[long] - 2] = OUTPUT_AXON.pack(atom=Atom.LONG)
     entries[stop[remote] - lengths[remote]] = REMOTE.pack(remote=1, chip=chip[sink[remote]])
-    counts = np.bincount(piece, lengths, len(messages.piece_core)).astype(np.int64)
-    return Rows(entries, np.bincount(messages.piece_core, counts).astype(np.int64)), counts
+    return entries, np.diff(np.append(0, stop)[starts(messages.counts[pieces])])
 
 
 def _output_fields(mapped: MappedNetwork, entry_counts: Array) -> dict[str, Array]:

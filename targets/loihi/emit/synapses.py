@@ -20,12 +20,20 @@ from axonc.targets.loihi.map.tiles import Tiles
 
 def synapse_tables(partition: Partition) -> dict[str, Rows]:
     """Includes the learning engine's tables."""
+    # The synapses are most of an image. So each core's go straight into room for the most that all could hold.
+    memory = np.empty(partition.cores * partition.problem.hardware.synapse_words, TABLES["synapses"].dtype)
+    bounds = [0]
     cores: list[dict[str, Array]] = []
     for part in partition.parts:
         assert isinstance(part, Cut | Tiles)
-        cores += _line_tables(part) if isinstance(part, Cut) else _tile_tables(part)
-    tables = {}
-    for name in ("formats", "input_axons", "synapses", *LEARNING_TABLES):
+        for core in _line_tables(part) if isinstance(part, Cut) else _tile_tables(part):
+            words = core.pop("synapses", memory[:0])
+            bounds.append(bounds[-1] + len(words))
+            memory[bounds[-2] : bounds[-1]] = words
+            cores.append(core)
+
+    tables = {"synapses": Rows(memory[: bounds[-1]], np.diff(bounds))}
+    for name in ("formats", "input_axons", *LEARNING_TABLES):
         no_rows = np.zeros(0, TABLES[name].dtype)
         by_core = [core.get(name, no_rows) for core in cores]
         tables[name] = Rows(np.concatenate(by_core), np.array([len(words) for words in by_core]))

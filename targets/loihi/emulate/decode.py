@@ -34,6 +34,7 @@ from axonc.targets.loihi.format.tables import (
 from axonc.targets.loihi.hardware import CEILINGS, DELAY_BITS, FLOORS, GRAIN, NEVER
 
 _BATCH = 1 << 16  # words of synaptic memory, or output axons, decoded at once; small enough for the cache
+_ITEMS_FOR_A_SEARCH = 16  # of a table, that are filled in the time of one binary search
 
 
 class Routes(NamedTuple):
@@ -52,6 +53,27 @@ def batches_of(items: Array, sizes: Array) -> list[Array]:
     return np.split(items, np.unique(cuts))
 
 
+class _RunOf:
+    """Reads like an array of the run that each item is in, which is made only once enough items have been asked for."""
+
+    def __init__(self, first: Array) -> None:
+        self._first = first
+        self._searches_left = len(self) // _ITEMS_FOR_A_SEARCH
+
+    def __len__(self) -> int:
+        return int(self._first[-1])
+
+    def __getitem__(self, items: Array | int) -> Array:
+        self._searches_left -= np.size(items)
+        if self._searches_left > 0:
+            return np.asarray(self._first.searchsorted(items, "right") - 1, np.int32)[()]
+        return self._table[items]
+
+    @cached_property
+    def _table(self) -> Array:
+        return np.repeat(np.arange(len(self._first) - 1, dtype=np.int32), np.diff(self._first))
+
+
 class Tables:
     """Compartments and axons are numbered over all cores, in the image's order. Each atom counts as an axon.
 
@@ -61,7 +83,7 @@ class Tables:
     def __init__(self, image: Image) -> None:
         self.image = image
         self.core = image.core_of("compartments")
-        self._atoms = INPUT_AXON.extract(image.tables["input_axons"], "last_atom") + 1
+        self._atoms = INPUT_AXON.extract(image.tables["input_axons"], "last_atom", np.int8) + 1
         self._is_read = np.ones(len(image.site), bool)  # by core: whether this rank decodes it
         self.is_counted = np.ones(len(image.site), bool)  # by core: whether this rank counts its work
         self._check_cores()
@@ -85,16 +107,12 @@ class Tables:
         return starts(self._atoms * self._is_read[self.image.core_of("input_axons")])
 
     @cached_property
-    def axon_row(self) -> Array:
-        rows = np.arange(len(self._atoms), dtype=np.int32)
-        if self._is_read.all() and self.first_atom[-1] == len(rows):  # each has one atom
-            return rows
-        return np.repeat(rows, np.diff(self.first_atom))
+    def axon_row(self) -> "_RunOf":
+        return _RunOf(self.first_atom)
 
     @cached_property
-    def axon_core(self) -> Array:
-        axons_of_core = np.diff(self.first_atom[self.image.first["input_axons"]])
-        return np.repeat(np.arange(len(axons_of_core), dtype=np.int32), axons_of_core)
+    def axon_core(self) -> "_RunOf":
+        return _RunOf(self.first_atom[self.image.first["input_axons"]])
 
     @cached_property
     def shares_lists(self) -> Array:

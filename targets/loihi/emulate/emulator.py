@@ -39,7 +39,7 @@ class LoihiEmulator(Decoder):
         self._entries = {entry["name"]: entry for entry in io_map}
         # Each population's somas, in the order of its neurons.
         self.somas = dict(self._named_somas())
-        others = np.setdiff1d(somas, np.concatenate([somas[:0], *self.somas.values()]))
+        others = somas[~np.isin(somas, np.concatenate([somas[:0], *self.somas.values()]), kind="table")]
         kind = self._width[others] + (self._programs.number[others] << 16 if self._programs else 0)
         for number, own in enumerate(np.unique(kind), 1):
             added = self.somas[f"$added{number}"] = others[kind == own]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from axonc.compiler.arrays import starts
+from axonc.compiler.arrays import distinct, starts
 from axonc.compiler.diagnostics import BuildFault
 from axonc.compiler.ir.network import Population
 from axonc.compiler.ir.types import Array
@@ -100,16 +100,17 @@ class Image:
             used["core_words"] = -(-np.sum(table_bytes, axis=0) // WORD.dtype.itemsize)
             used["compartment_profiles"] = self._program_counts()
         used["accumulator_slots"] = self.rows["compartments"] << self.settings["delay_bits"]
-        list_words = INPUT_AXON.extract(self.tables["input_axons"], "words")
+        list_words = INPUT_AXON.extract(self.tables["input_axons"], "words", np.int16)
         used["words_per_axon"] = np.zeros(len(self.site), np.int64)
-        np.maximum.at(used["words_per_axon"], self.core_of("input_axons"), list_words)
+        has_axons = self.rows["input_axons"] > 0
+        used["words_per_axon"][has_axons] = np.maximum.reduceat(list_words, self.first["input_axons"][:-1][has_axons])
         return used
 
     def _program_counts(self) -> Array:
         """The distinct programs that each core's compartments name."""
         bits = PROGRAMMED.fields["program"].bits
         program = PROGRAMMED.extract(self.tables["compartments"], "program")
-        pairs = np.unique(self.core_of("compartments").astype(np.int64) << bits | program)
+        pairs = distinct(self.core_of("compartments").astype(np.int64) << bits | program)
         return np.bincount(pairs >> bits, minlength=len(self.site))
 
     def usage(self) -> tuple[Usage, ...]:

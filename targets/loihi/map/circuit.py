@@ -4,7 +4,8 @@
 - A neuron with more destinations than a core has output axons is copied, and the copies share them out.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler import progress
-from axonc.compiler.arrays import ranges, starts
+from axonc.compiler.arrays import ranges, starts, tally
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.drawing import synapses_onto
@@ -27,6 +28,7 @@ from axonc.targets.loihi.map.plastic_synapses import NO_PLASTIC_SYNAPSES, Plasti
 
 MOST_SYNAPSES = 150_000_000  # all are held in memory while mapping
 MOST_RELAYS = 4_000_000
+_SPARE_ROOM = 2.1  # for each synapse, as a weight may be split in two. Memory that is never written costs nothing
 
 
 class StaticSynapses(NamedTuple):
@@ -46,11 +48,25 @@ class StaticSynapses(NamedTuple):
 _COLUMN_TYPES = (np.int32, np.int32, np.int8, np.int16, np.int8, np.int8)
 
 
-def joined(parts: Iterable[StaticSynapses]) -> StaticSynapses:
-    columns = zip(StaticSynapses(*(np.zeros(0, type) for type in _COLUMN_TYPES)), *parts, strict=True)
-    return StaticSynapses(
-        *(np.concatenate(c, dtype=t, casting="unsafe") for c, t in zip(columns, _COLUMN_TYPES, strict=True))
-    )
+def joined(parts: Iterable[StaticSynapses], expected: float = 0) -> StaticSynapses:
+    """With about as many synapses as are `expected`, each part is copied once, and need not be kept."""
+    room = math.ceil(expected * _SPARE_ROOM)
+    whole = StaticSynapses(*(np.empty(room, type) for type in _COLUMN_TYPES))
+    filled = 0
+    beyond: list[StaticSynapses] = []
+    for part in parts:
+        stop = filled + len(part.pre)
+        if beyond or stop > room:
+            beyond.append(part)
+            continue
+        for column, values in zip(whole, part, strict=True):
+            column[filled:stop] = values
+        filled = stop
+    whole = whole.take(slice(filled))
+    if not beyond:
+        return whole
+    columns = zip(_COLUMN_TYPES, whole, *beyond, strict=True)
+    return StaticSynapses(*(np.concatenate(pieces, dtype=type, casting="unsafe") for type, *pieces in columns))
 
 
 @dataclass
@@ -80,7 +96,7 @@ class Circuit:
     @cached_property
     def in_degree(self) -> Array:
         """The static synapses onto each neuron."""
-        return np.bincount(self.synapses.post, minlength=self.size)
+        return tally(self.synapses.post, self.size)
 
     def append(self, width: Array, owner: Array, origin: Array) -> Array:
         """Adds neurons, and returns their numbers."""
@@ -173,7 +189,17 @@ def flatten(network: Network, hardware: Hardware, shared: Collection[Projection]
     _check_synapses([p for p in network.projections if p not in shared], hardware)
     circuit = _unconnected(network, hardware)
     first = first_numbers(circuit.populations) | first_numbers(circuit.sources)
-    parts = []
+    expected = sum(p.connector.expected_count for p in network.projections if not p.plasticity and p not in shared)
+    circuit.synapses = joined(_static_synapses(circuit, first, hardware, shared), expected)
+    circuit.learning, circuit.host_lines = draw_learning(network, first, circuit.host_lines)
+    return circuit
+
+
+def _static_synapses(
+    circuit: Circuit, first: Mapping[str, int], hardware: Hardware, shared: Collection[Projection]
+) -> Iterator[StaticSynapses]:
+    """A batch at a time. Adds relays to the circuit for those whose delays are too long."""
+    network = circuit.network
     delayed = []
     for target in progress.track(circuit.populations, "drawing synapses"):
         children = {port(k): k for k in range(len(target.model.ports))}
@@ -190,12 +216,9 @@ def flatten(network: Network, hardware: Hardware, shared: Collection[Projection]
             if too_long.any():
                 delayed.append((projection, synapses.take(too_long)))
                 synapses = synapses.take(~too_long)
-            parts.append(synapses)
+            yield synapses
     if delayed:
-        parts += _relayed(circuit, delayed, hardware)
-    circuit.synapses = joined(parts)
-    circuit.learning, circuit.host_lines = draw_learning(network, first, circuit.host_lines)
-    return circuit
+        yield from _relayed(circuit, delayed, hardware)
 
 
 def _banded_weights(weights: Array, grain: int) -> tuple[Array | slice, Array, Array]:

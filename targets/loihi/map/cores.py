@@ -1,7 +1,7 @@
 """What the two ways of filling cores, runs of a line and tiles of a convolution, have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -89,6 +89,10 @@ class Destinations(NamedTuple):
     core: Array  # the receiving core
     axon: Array  # the input axon on that core
     long: Array  # whether an atom would need the longer form of message
+
+    @staticmethod
+    def joined(parts: "Sequence[Destinations]") -> "Destinations":
+        return parts[0] if len(parts) == 1 else Destinations(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class CoreGroup(ABC):

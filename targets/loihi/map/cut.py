@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from axonc.compiler.arrays import ranges, stable_order, starts
+from axonc.compiler.arrays import ranges, stable_order, starts, tally
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.cost import Operations
@@ -99,11 +99,12 @@ class Cut(CoreGroup):
     @cached_property
     def messages(self) -> Array:
         keys = len(self.line.problem.senders)
+        all_keys = len(self.line.problem.axons.atom)
         crowded = [leaders for leaders in self._leaders if len(leaders) > SHORT_AXONS]
-        direct = np.bincount(np.concatenate(self._leaders), minlength=keys)[:keys]
+        direct = tally(np.concatenate(self._leaders), all_keys)[:keys]
         long = np.zeros_like(direct)
         if crowded and self.line.problem.senders.atom.any():
-            long = np.bincount(np.concatenate(crowded), minlength=keys)[:keys]
+            long = tally(np.concatenate(crowded), all_keys)[:keys]
         others = [self.line.gathered[:, 0]]
         others += [found.leader for found in self.line.learning.destinations(self.bounds, np.zeros_like(self.bounds))]
         return np.stack([direct + np.bincount(np.concatenate(others), minlength=keys), long])
@@ -114,7 +115,7 @@ class Cut(CoreGroup):
         counts = np.array([len(leaders) for leaders in self._leaders])
         key = np.concatenate([np.sort(leaders) for leaders in self._leaders])
         core = np.repeat(np.arange(self.cores, dtype=np.int32), counts)
-        axon = ranges(0 * counts, counts).astype(np.int16)
+        axon = np.concatenate([np.arange(count, dtype=np.int16) for count in counts.tolist()])
         static = Destinations(key, core, axon, axon >= SHORT_AXONS)
 
         # An ordinary axon has one sender, and a gathering one has many.
@@ -127,7 +128,7 @@ class Cut(CoreGroup):
             leader = np.concatenate([key[ordinary], sender], dtype=np.int32)
             static = Destinations(leader, core[rows], axon[rows], static.long[rows])
         learning = self.line.learning.destinations(self.bounds, counts)
-        return Destinations(*map(np.concatenate, zip(static, *learning, strict=True)))
+        return Destinations.joined([static, *learning])
 
     def longest_delay(self) -> Array:
         return np.maximum.reduceat(self.line.longest_delay, self.bounds[:-1])
@@ -182,7 +183,6 @@ class Line:
         self._outputs = np.zeros(len(order))  # an estimate of the entries of each position's population
         self._destinations = np.zeros(len(order))  # the same of the cores that each position reaches
         self._memory: dict[tuple[int, int], _Memory] = {}  # of each run tried
-        self._scratch = np.zeros(len(axons.atom), np.int32)
 
     def layout(self, start: int, stop: int) -> MemoryLayout | None:
         """That of the static synapses of a run, if it has any."""
@@ -190,7 +190,7 @@ class Line:
         if not len(stored.key):
             return None
         stored = stored._replace(target=stored.target - int(self._first_compartment[start]))
-        return MemoryLayout(stored, self.learning.static_formats, self._scratch)
+        return MemoryLayout(stored, self.learning.static_formats)
 
     def cost(self, start: int, stop: int, outputs: Array, *, packed: bool = True, in_full: bool = False) -> Array:
         """The `RESOURCES` that a run takes, if each position's population has these output entries.
@@ -263,8 +263,16 @@ class Line:
 
     @cached_property
     def first_cut(self) -> Cut:
-        """Heeds every limit but that of output entries."""
+        """Heeds every limit but that of output entries, unless some are expected."""
         return self._runs(np.zeros(len(self.order)), self._walls, math.inf)
+
+    def expect_entries(self, entries: Array) -> None:
+        """Saves a round of cutting, if each leader turns out to have at least so many output entries."""
+        outputs = np.minimum(entries[self._leader], self.problem.hardware.output_axons)
+        cut = self._runs(outputs, self._walls, math.inf)
+        if (self.output_entries(cut) >= outputs).all():
+            self._outputs = outputs
+            self.first_cut = cut
 
     def output_entries(self, cut: Cut, other_messages: Array | int = 0, other_cores: int = 0) -> Array:
         """Those of each position's population. On several chips, any message may turn out to leave its chip."""

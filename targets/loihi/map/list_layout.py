@@ -53,6 +53,9 @@ _FAR = 1 << GAP_BITS[-1]  # no compression bridges a gap this wide
 _NEW_RUN = _FAR + 1  # the gap before the first synapse of a run
 GAPS = _NEW_RUN + 1
 
+_HASH_MULTIPLIER = 0x9E3779B1  # Knuth's: 2**32 over the golden ratio
+_HASH_SHIFT = 16
+
 # What numba can read: plain numbers.
 _EXCITATORY, _INHIBITORY, _MIXED = map(int, Sign)
 _SPARSE, _RUN_LENGTH, _DENSE = map(int, Compression)
@@ -68,22 +71,26 @@ _MOST_NARROW_BITS = WEIGHT_BITS[-2]  # a weight of more takes the whole mantissa
 
 @scalar_kernel
 def survey(
-    synapses: tuple[Array, ...], number: Array, leaders: Array, first_list: Array, list_of: Array, formats: Array
+    synapses: tuple[Array, ...], table: Array, leaders: Array, first_list: Array, list_of: Array, formats: Array
 ) -> tuple[int, int, int]:
     """Numbers the input axons, their lists and the formats, and returns how many there are of each.
 
-    `number` is scratch memory with a place for each key. What it holds need not be cleared, as it is checked.
+    `table` starts at 0, and becomes a hash table of the axons, counted from 1. Its length is a power of two.
     """
     key, atom, atoms, target, weight, delay, band = synapses
     count = 0
     lists = 0
+    mask = len(table) - 1
     for row in range(len(key)):
         leader = key[row] - atom[row]
-        axon = number[leader]
-        if axon >= count or leaders[axon] != leader:
+        place = (leader * _HASH_MULTIPLIER >> _HASH_SHIFT) & mask
+        while table[place] and leaders[table[place] - 1] != leader:
+            place = (place + 1) & mask
+        axon = table[place] - 1
+        if axon < 0:
             axon = count
             count += 1
-            number[leader] = axon
+            table[place] = count
             leaders[axon] = leader
             first_list[axon] = lists
             lists += atoms[row]
@@ -170,7 +177,7 @@ def cut_into_entries(
 ) -> None:
     """Gives each synapse its place in its run, and each axon its `words`."""
     list_of, gaps, band = synapses
-    slots, entry_bit, run_bits = runs  # each is [list, format], and starts at 0
+    slots, entry_bit, run_bits, list_bits = runs  # all start at 0, and all but the last are [list, format]
     slot_of, entry_bit_of = placed
 
     # An entry ends at a gap that its compression cannot bridge, or when it is full.
@@ -179,23 +186,24 @@ def cut_into_entries(
         run = list_of[row], formats[own, NUMBER]
         gap = gaps[row]
         advance = gap if formats[own, COMPRESSION] == _DENSE else 1  # holes take slots too
-        if gap > formats[own, _WIDEST_GAP] or not advance or slots[run] + advance > ENTRY_SYNAPSES:
+        used_slots = slots[run]
+        bits = 0
+        if gap > formats[own, _WIDEST_GAP] or not advance or used_slots + advance > ENTRY_SYNAPSES:
             entry_bit[run] = run_bits[run]
-            run_bits[run] += formats[own, HEAD_BITS]
-            slots[run] = 0
+            bits = formats[own, HEAD_BITS]
+            used_slots = 0
             advance = 1
-        slots[run] += advance
-        run_bits[run] += advance * formats[own, SLOT_BITS]
-        slot_of[row] = slots[run] - 1
+        bits += advance * formats[own, SLOT_BITS]
+        slots[run] = used_slots + advance
+        run_bits[run] += bits
+        list_bits[list_of[row]] += bits
+        slot_of[row] = used_slots + advance - 1
         entry_bit_of[row] = entry_bit[run]
 
     # A list begins with a word, and those of one axon are padded to the longest.
     for axon in range(len(words)):
         longest = 0
-        for own_list in range(first_list[axon], first_list[axon + 1]):
-            bits = 0
-            for number in range(run_bits.shape[1]):
-                bits += run_bits[own_list, number]
+        for bits in list_bits[first_list[axon] : first_list[axon + 1]]:
             longest = max(longest, bits)
         words[axon] = (longest + _END_BITS + _WORD_BITS - 1) // _WORD_BITS
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.arrays import ranges, stable_order, starts
+from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.types import Array
 from axonc.targets.loihi.format.tables import WORD, Sign
 from axonc.targets.loihi.hardware import EXPONENT_MAX, MANTISSA_BITS
@@ -20,6 +20,7 @@ from axonc.targets.loihi.map.list_layout import BANDS, EXPONENTS
 DIGIT_BANDS = 4  # hold any weight, as two digits
 WORK_A_SYNAPSE = 12  # of each loop over the synapses, as `jit.py` counts work
 _WORK_A_FORMAT = 300
+_SPARSE_TABLE = 4  # places of a hash table for each synapse, so that few keys collide
 
 
 class CoreSynapses(NamedTuple):
@@ -123,22 +124,20 @@ class MemoryLayout:
     asked for. In memory they lie in the order of their keys, as `list_axon`, `list_span` and `axons` do.
     """
 
-    def __init__(self, stored: CoreSynapses, most_formats: int, scratch: Array | None = None) -> None:
-        """`scratch` has an int32 for each key. It saves time when many layouts are made."""
-        if scratch is None:
-            scratch = np.zeros(stored.key.max() + 1, np.int32)
-        self._survey(stored, scratch)
+    def __init__(self, stored: CoreSynapses, most_formats: int) -> None:
+        self._survey(stored)
         if self.format_count > most_formats:
-            self._survey(_in_digits(stored), scratch)
+            self._survey(_in_digits(stored))
 
-    def _survey(self, stored: CoreSynapses, scratch: Array) -> None:
+    def _survey(self, stored: CoreSynapses) -> None:
         self.stored = stored
         rows = len(stored.key)
         leaders, first_list, list_of = np.empty((3, rows + 1), np.int32)
         self.list_of = list_of[:rows]
         self.formats = np.zeros((BANDS, list_layout.FORMAT_COLUMNS), np.int64)
+        table = np.zeros(_SPARSE_TABLE << rows.bit_length(), np.int32)
         survey = list_layout.survey.sized(WORK_A_SYNAPSE * rows)
-        axons, lists, formats = survey(tuple(stored), scratch, leaders, first_list, self.list_of, self.formats)
+        axons, lists, formats = survey(tuple(stored), table, leaders, first_list, self.list_of, self.formats)
         self.leaders = leaders[:axons].copy()  # the key of each input axon
         self._first_list = first_list[: axons + 1]
         self.list_count = int(lists)
@@ -148,7 +147,8 @@ class MemoryLayout:
     def entries(self) -> Entries:
         stored = self.stored
         rows = len(stored.key)
-        last_index, slots, entry_bit, run_bits = np.zeros((4, self.list_count, self.format_count), np.int32)
+        last_index, slots = np.zeros((2, self.list_count, self.format_count), np.int16)
+        entry_bit, run_bits = np.zeros((2, self.list_count, self.format_count), np.int32)
         gap, slot, own_entry_bit = np.empty((3, rows), np.int32)
         words = np.empty(len(self.leaders), np.int64)
         histogram = np.zeros((BANDS, list_layout.GAPS), np.int64)
@@ -161,7 +161,7 @@ class MemoryLayout:
             (self.list_of, gap, stored.band),
             self.formats,
             self._first_list,
-            (slots, entry_bit, run_bits),
+            (slots, entry_bit, run_bits, np.zeros(self.list_count, np.int32)),
             (slot, own_entry_bit),
             words,
         )
@@ -177,7 +177,7 @@ class MemoryLayout:
 
     @cached_property
     def _by_key(self) -> Array:
-        return np.argsort(self.leaders)
+        return stable_order(self.leaders, int(self.leaders.max()) + 1)
 
     @cached_property
     def list_axon(self) -> Array:
@@ -200,10 +200,13 @@ class MemoryLayout:
     @property
     def first_list_bit(self) -> Array:
         """Where each list begins."""
-        first_word = np.empty(len(self.leaders), np.int64)
-        first_word[self._by_key] = self.axons["first_word"]
-        atom = ranges(0 * self._atoms, self._atoms)
-        return np.asarray(WORD.bits * (first_word.repeat(self._atoms) + atom * self.entries.words.repeat(self._atoms)))
+        list_bits = WORD.bits * self.entries.words
+        first_bit = np.empty(len(self.leaders), np.int64)
+        first_bit[self._by_key] = WORD.bits * self.axons["first_word"]
+        if self.list_count == len(self.leaders):
+            return first_bit
+        of_list_zero = first_bit - self._first_list[:-1] * list_bits
+        return np.asarray(of_list_zero.repeat(self._atoms) + np.arange(self.list_count) * list_bits.repeat(self._atoms))
 
     @property
     def fields(self) -> dict[str, Array]:

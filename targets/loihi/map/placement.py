@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from axonc.compiler import progress
-from axonc.compiler.arrays import ranges, stable_order, starts
+from axonc.compiler.arrays import ranges, stable_order, starts, tally
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.types import Array
+from axonc.compiler.jit import scalar_kernel
 from axonc.compiler.mapping.place import Hyperedges, Sites, place, rank_on_site
 from axonc.targets.loihi.map.circuit import Circuit
 from axonc.targets.loihi.map.cores import Destinations, pieces
@@ -20,7 +21,7 @@ _SMALL_SYSTEM_CHIPS = 4  # a smaller system is allowed as many edges as this one
 _CROSSING = 8  # hops that leaving a chip is taken to cost, when placing
 _EDGES_PER_CORE = 32  # the heaviest of the traffic, on average, that placement looks at
 _WORTH_PLACING = 0.1  # of the traffic. If those edges carry less, all cores talk alike, and any placement will do
-_DENSE_TRAFFIC = 4  # pairs of cores for each message
+_WORK_A_MESSAGE = 2  # as `jit.py` counts work
 _QUIETEST = 0.05  # of the mean rate
 
 
@@ -32,17 +33,19 @@ class Messages:
         parts = []
         for part, first_core in zip(partition.parts, partition.first_core.tolist(), strict=False):
             local = part.destinations()
-            parts.append(local._replace(core=local.core + first_core))
-        unsorted = Destinations(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(local._replace(core=local.core + first_core) if first_core else local)
+        unsorted = Destinations.joined(parts)
         by_leader = stable_order(unsorted.leader, len(senders))
         self.destinations = Destinations(*(column[by_leader] for column in unsorted))
         # Each leader's first row in `destinations`.
-        self.first = starts(np.bincount(unsorted.leader, minlength=len(senders)))
+        self.first = starts(tally(unsorted.leader, len(senders)))
         self.piece_core, self.piece_leader, self.piece = pieces(partition.core_at, senders.leader[partition.order])
-        first = self.first[self.piece_leader]
-        stop = self.first[self.piece_leader + 1]
-        # Each message's piece, and its row in `destinations`.
-        self.sent = np.repeat(np.arange(len(first), dtype=np.int32), stop - first), ranges(first, stop)
+        self.counts = np.diff(self.first)[self.piece_leader]  # of each piece
+
+    def sent_by(self, pieces: Array) -> tuple[Array, Array]:
+        """The piece of each message of these, and its row in `destinations`."""
+        first = self.first[self.piece_leader[pieces]]
+        return np.repeat(pieces, self.counts[pieces]), ranges(first, first + self.counts[pieces])
 
 
 class Traffic(NamedTuple):
@@ -93,29 +96,59 @@ def _fewest_chips(partition: Partition) -> int:
 
 def _traffic(messages: Messages, partition: Partition) -> Traffic:
     cores = partition.cores
-    piece, rows = messages.sent
-    pairs = (messages.piece_core.astype(np.int64) * cores)[piece] + messages.destinations.core[rows]
-    if cores**2 <= _DENSE_TRAFFIC * len(pairs):  # then a table of all pairs is quicker than sorting
-        known = np.arange(cores**2)
-        pair = pairs
-    else:
-        known, pair = np.unique(pairs, return_inverse=True)
-    neurons = np.bincount(messages.piece).astype(float)
+    sent = int(messages.counts.sum())
+    neurons = np.bincount(messages.piece)
     spikes = np.bincount(messages.piece, partition.problem.neuron_rate[partition.order])
-    counts = np.bincount(pair, neurons[piece], len(known))
-    rates = np.bincount(pair, spikes[piece], len(known))
-    used = np.flatnonzero(counts)
-    source, sink = np.divmod(known[used], cores)
-    return Traffic(source, sink, counts[used].astype(np.int64), rates[used])
+    source, sink, counts = np.empty((3, min(sent, cores**2)), np.int32)
+    traffic = Traffic(source, sink, counts, np.empty(len(source)))
+    pairs = _add_up_traffic.sized(_WORK_A_MESSAGE * sent + cores**2)(
+        (starts(np.bincount(messages.piece_core, minlength=cores)), messages.piece_leader, neurons, spikes),
+        (messages.first, messages.destinations.core),
+        (np.zeros(cores, np.int64), np.zeros(cores)),
+        tuple(traffic),
+    )
+    return Traffic(*(column[:pairs] for column in traffic))
+
+
+@scalar_kernel
+def _add_up_traffic(
+    pieces: tuple[Array, ...], destinations: tuple[Array, ...], by_sink: tuple[Array, ...], traffic: tuple[Array, ...]
+) -> int:
+    """Fills in the traffic of one sending core after another, and returns its length."""
+    first_piece, leader, neurons, spikes = pieces
+    first_row, core_of_row = destinations
+    messages_to, rate_to = by_sink
+    sources, sinks, messages, rates = traffic
+    pairs = 0
+    for source in range(len(messages_to)):
+        lowest = len(messages_to)
+        highest = -1
+        for piece in range(first_piece[source], first_piece[source + 1]):
+            for sink in core_of_row[first_row[leader[piece]] : first_row[leader[piece] + 1]]:
+                messages_to[sink] += neurons[piece]
+                rate_to[sink] += spikes[piece]
+                lowest = min(lowest, sink)
+                highest = max(highest, sink)
+        for sink in range(lowest, highest + 1):
+            if messages_to[sink]:
+                sources[pairs] = source
+                sinks[pairs] = sink
+                messages[pairs] = messages_to[sink]
+                rates[pairs] = rate_to[sink]
+                pairs += 1
+                messages_to[sink] = 0
+                rate_to[sink] = 0.0
+    return pairs
 
 
 def _heaviest(traffic: Traffic, most: int) -> Hyperedges:
     """The flows that matter most. One from neurons that were silent counts for a little, as they may yet fire."""
     mean_rate = traffic.rate.sum() / max(traffic.messages.sum(), 1)
-    weight = traffic.messages * _QUIETEST + traffic.rate / (mean_rate or 1)
+    weight = traffic.rate / (mean_rate or 1)
+    weight += traffic.messages * _QUIETEST
     cutoff = np.partition(weight, -most)[-most] if len(weight) > most else 0
     kept = weight > cutoff
-    if weight @ kept < _WORTH_PLACING * weight.sum():
+    if weight[kept].sum() < _WORTH_PLACING * weight.sum():
         kept[:] = False
     return Hyperedges.pairs(traffic.source[kept], traffic.sink[kept], weight[kept])
 

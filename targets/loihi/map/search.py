@@ -47,6 +47,7 @@ _QUICKLY_CUT = 2_000_000
 _STRETCHES = 4
 _SAMPLED_SHARE = 1 / 16
 _SAMPLING_ERROR = 0.75  # the whole is taken to need at least this share of what the sample suggests
+_SAMPLING_SIGMAS = 3  # by which a sender's messages to the sample may exceed their share
 _QUIETEST = 1e-4  # spikes a step, which even a silent sender is taken to send
 
 
@@ -279,6 +280,7 @@ class _Forecast:
     def __init__(self, problem: Problem, order: Array) -> None:
         self.problem = problem
         self._order = order
+        self._least_entries = np.zeros(0)  # of each leader, where a sample of random synapses shows any
         hardware = problem.hardware
         senders = problem.senders
         is_sampled = len(problem.circuit.synapses.pre) > _QUICKLY_CUT
@@ -293,10 +295,16 @@ class _Forecast:
         self.fewest = max(cores, for_outputs)
         if is_sampled:  # the sample's last core may be all but empty
             self.fewest *= _SAMPLING_ERROR * (cut.cores - 1) / cut.cores
+            if not may_hide_structure(problem.circuit.network.projections):
+                surely = (cut.messages - _SAMPLING_SIGMAS * np.sqrt(cut.messages)).clip(min=0)
+                self._least_entries = np.floor(senders.entries(surely, remote) * scale)
 
     @cached_property
     def line(self) -> Line:
-        return Line(self.problem, self._order)
+        line = Line(self.problem, self._order)
+        if self._least_entries.any():
+            line.expect_entries(self._least_entries)
+        return line
 
 
 def _stretches(order: Array) -> Array:
