@@ -168,7 +168,7 @@ def whole(name: str, value: Any, within: Range = NOT_NEGATIVE) -> int:
 
 def flag(name: str, value: Any) -> bool:
     """True or false, which may also be written 1 or 0."""
-    return bool(whole(name, value, Range(0, 1)))
+    return value if isinstance(value, bool) else bool(whole(name, value, Range(0, 1)))
 
 
 def _single(name: str, values: Array) -> Array:

@@ -30,6 +30,8 @@ _MOST_CANDIDATES_PER_SYNAPSE = 100
 def checked_probability(p: Any) -> Term | Array:
     """A formula, or numbers from 0 to 1."""
     p = checks.magnitude("p", masked_as_zero(p), PURE)
+    if isinstance(p, float):
+        return np.array(checks.scalar("p", p, PURE, checks.PROBABILITY))
     return p if isinstance(p, Term) else checks.numbers("p", p, PURE, checks.PROBABILITY)
 
 
