@@ -15,6 +15,7 @@ Where synapses are drawn by a rule, one numbering is as good as another. `line.p
 that they have, and `slices.py` does so without drawing a synapse, on the sums of `incoming.py`.
 """
 
+from axonc.compiler.mapping.partition.bisect import neighbours_together
 from axonc.compiler.mapping.partition.chip import Chip, Needs, SlicedChip
 from axonc.compiler.mapping.partition.contiguous import order_by_main_destination, order_by_sources, order_within_cores
 from axonc.compiler.mapping.partition.hypergraph import HOST, Hypergraph, may_hide_structure
@@ -41,6 +42,7 @@ __all__ = [
     "fewest_cores",
     "fewest_near_quickest",
     "may_hide_structure",
+    "neighbours_together",
     "order_by_main_destination",
     "order_by_sources",
     "order_within_cores",

@@ -4,7 +4,7 @@ import numpy as np
 
 from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.types import Array
-from axonc.compiler.mapping.partition import HOST, Chip, Hypergraph, Needs
+from axonc.compiler.mapping.partition import HOST, Chip, Hypergraph, Needs, neighbours_together
 from axonc.targets.loihi.format.tables import OUTPUT_ENTRIES_PER_WORD, WORD
 from axonc.targets.loihi.hardware import DELAY_BITS
 from axonc.targets.loihi.map.cores import Problem
@@ -22,6 +22,7 @@ _ADDITIVE = (
     "core_words",
 )
 _COLUMNS = [RESOURCES.index(name) for name in _ADDITIVE]
+_MEMORY = [_ADDITIVE.index("synapse_words"), _ADDITIVE.index("core_words")]
 # A first guess at the memory, which the partitioner corrects by what it measures.
 _SYNAPSE_BITS = 14
 _LIST_WORDS = 0.8  # a header, the list's end, and on average half a word of padding
@@ -46,6 +47,8 @@ class LoihiChip(Chip):
         self._synapses = np.bincount(target, minlength=circuit.size)
         self._delay = np.ones(circuit.size, np.int8)
         np.maximum.at(self._delay, static.post, static.delay)
+        self._order = np.arange(circuit.size)  # that each core's neurons keep to
+        self._may_reorder = True
 
     def needs(self, cores: int) -> Needs:
         problem = self._problem
@@ -71,6 +74,20 @@ class LoihiChip(Chip):
         )
 
     def measure(self, core: Array) -> Array:
+        """A list of close targets takes fewer bits. So once memory is the scarcest resource, a better order is tried."""
+        used = self._use(core)
+        fill = used.sum(axis=0) / core_capacity(self._problem)[_COLUMNS]
+        if self._may_reorder and fill[_MEMORY].max() == fill.max():
+            self._may_reorder = False
+            given = self._order
+            self._order = neighbours_together(self.graph)
+            reordered = self._use(core)
+            if reordered[:, _MEMORY].sum() < used[:, _MEMORY].sum():
+                return reordered
+            self._order = given
+        return used
+
+    def _use(self, core: Array) -> Array:
         sizes = np.bincount(core)
         used = np.zeros((len(sizes), len(_COLUMNS)))
         used[sizes > 0] = self._as_cut(core).use()[:, _COLUMNS]
@@ -83,4 +100,5 @@ class LoihiChip(Chip):
 
     def _as_cut(self, core: Array) -> Cut:
         sizes = np.bincount(core)
-        return Cut(Line(self._problem, stable_order(core, len(sizes))), starts(sizes[sizes > 0]))
+        order = self._order[stable_order(core[self._order], len(sizes))]
+        return Cut(Line(self._problem, order), starts(sizes[sizes > 0]))
