@@ -1,19 +1,21 @@
 """How well networks map whose numbering hides their structure, what each objective gains, and the time to compile.
 
 python benchmarks/mapping.py quality [--seed N] [--mt-kahypar]
-python benchmarks/mapping.py objectives | fly | scale
+python benchmarks/mapping.py objectives | fly
+python benchmarks/mapping.py scale [--repeats N]
 
 `quality` compares with METIS, and with Mt-KaHyPar if asked (`pip install mtkahypar`), on as many parts.
 """
 
 import argparse
+import tempfile
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pymetis
-from measure import heading, row
+from measure import AXONC, EXAMPLES, Spread, heading, measure, row
 from scipy.sparse import coo_array
 
 import axonc
@@ -21,6 +23,13 @@ from axonc import nn
 
 TARGETS_A_NEURON = 48
 QUIET_HZ, USUAL_HZ, BUSY_HZ = 2.0, 10.0, 200.0
+ADDITIVE = ("compartments", "synapse_words", "input_axons", "output_axons", "core_words")  # resources of a Loihi core
+ONE_THREAD = {"OMP_NUM_THREADS": 1, "OPENBLAS_NUM_THREADS": 1}
+MILLION = """dt = 1 ms
+duration = 100 ms
+population cells[1000000] = lif(i_offset = uniform(0 pA, 450 pA))
+connect cells -> cells : fixed_in(10), weight = 10 pA
+"""
 
 
 def near(rng, shape, reach, counts):
@@ -102,21 +111,35 @@ def mt_kahypar(matrix, parts):
     )
 
 
+def own_figures(network, target):
+    """The cores, how many cores the scarcest resource would fill, and the messages a spike."""
+    build = axonc.compile(network, target)
+    image = build.emulator().tables.image
+    filled = max(image.used[name].sum() / getattr(image.hardware, name) for name in ADDITIVE if name in image.used)
+    messages = build.summary["figures"]["messages_if_all_fire"] / network.neuron_count
+    return build.cores, f"{filled:.1f}", f"{messages:.2f}"
+
+
 def quality(args):
     peers = {"METIS": metis} | ({"Mt-KaHyPar": mt_kahypar} if args.mt_kahypar else {})
-    heading("Network", "Target", "Cores", "Messages a spike", *peers)
-    for name in args.only or [*WIRINGS, "ordered sheet"]:
-        matrix, _ = synapses(WIRINGS[name.split()[-1]], args.seed, shuffled="ordered" not in name)
+    heading("Network", "Target", "Cores", "Filled", "Messages a spike", *peers, "Ordered: cores", "Messages a spike")
+    for name in args.only or WIRINGS:
+        matrix, _ = synapses(WIRINGS[name], args.seed)
         network = firing_at(matrix, USUAL_HZ)
+        ordered = firing_at(synapses(WIRINGS[name], args.seed, shuffled=False)[0], USUAL_HZ)
         for target in ("loihi", "loihi2"):
-            fit = axonc.check(network, target)
-            own = fit["figures"]["messages_if_all_fire"] / network.neuron_count
-            others = [messages_a_spike(matrix, peer(matrix, fit["cores"])) for peer in peers.values()]
-            row(name, target, fit["cores"], *(f"{figure:.2f}" for figure in (own, *others)))
+            cores, *own = own_figures(network, target)
+            others = [f"{messages_a_spike(matrix, peer(matrix, cores)):.2f}" for peer in peers.values()]
+            ordered_cores, _, ordered_messages = own_figures(ordered, target)
+            row(name, target, cores, *own, *others, ordered_cores, ordered_messages)
         if name == "sheet":
-            build = axonc.compile(network, "spinnaker", options={"neurons_per_core": 256})
-            figures = axonc.run(build).cost.figures
-            row(name, "spinnaker", build.cores, f"{figures['messages'] / figures['packets']:.2f}", *[""] * len(peers))
+            row(name, "spinnaker", *on_spinnaker(network, gap=1), *[""] * len(peers), *on_spinnaker(ordered, gap=0))
+
+
+def on_spinnaker(network, gap):
+    build = axonc.compile(network, "spinnaker", options={"neurons_per_core": 256})
+    figures = axonc.run(build).cost.figures
+    return build.cores, *[""] * gap, f"{figures['messages'] / figures['packets']:.2f}"
 
 
 def hot_patch(seed):
@@ -126,13 +149,13 @@ def hot_patch(seed):
     return firing_at(matrix, np.where(np.maximum(y, x) < 32, BUSY_HZ, QUIET_HZ))
 
 
-def small_cnn(seed):
-    """Four convolutions on a colour image of 32 x 32, and ten classes."""
+def cnn(layers, seed):
+    """Convolutions, each with its channels and its stride, on a colour image of 32 x 32, and ten classes."""
     rng = np.random.default_rng(seed)
     net = axonc.Builder(dt=1 * nn.ms, duration=50 * nn.ms)
     layer = net.population("image", (3, 32, 32), nn.coin(0.2))
     channels, side = 3, 32
-    for number, (outputs, stride) in enumerate([(16, 1), (32, 2), (32, 1), (64, 2)]):
+    for number, (outputs, stride) in enumerate(layers):
         side //= stride
         kernel = rng.normal(1.0, 4.0, (outputs, channels, 3, 3)) * 14 / (9 * channels)
         following = net.population(f"layer{number}", (outputs, side, side), nn.lif_delta())
@@ -143,41 +166,48 @@ def small_cnn(seed):
     return net.build()
 
 
+def small_cnn(seed):
+    return cnn([(16, 1), (32, 2), (32, 1), (64, 2)], seed)
+
+
+def strided_cnn(seed):
+    return cnn([(16, 1), (32, 2), (64, 2)], seed)
+
+
 def objectives(args):
-    heading("Network", "Target", "Objective", "Cores", "Chips", "Step", "Energy a step")
-    for name in args.only or ("hot_patch", "small_cnn"):
-        network = {"hot_patch": hot_patch, "small_cnn": small_cnn}[name](args.seed)
-        for target in ("loihi", "loihi2"):
+    networks = {make.__name__: make for make in (hot_patch, small_cnn, strided_cnn)}
+    heading("Network", "Target", "Objective", "Cores", "Chips", "µs a step", "µJ a step")
+    for name in args.only or networks:
+        network = networks[name](args.seed)
+        for target in args.targets or ("loihi", "loihi2"):
             for objective in ("cores", "time", "energy"):
                 build = axonc.compile(network, target, options={"objective": objective})
                 cost = axonc.run(build).cost
-                modelled = f"{cost.step_seconds * 1e6:.1f} µs", f"{cost.joules / network.steps * 1e6:.2f} µJ"
+                modelled = f"{cost.step_seconds * 1e6:.1f}", f"{cost.joules / network.steps * 1e6:.2f}"
                 row(name, target, objective, build.cores, build.chips, *modelled)
-
-
-def timed_compile(name, network, target, **settings):
-    started = time.process_time()
-    build = axonc.compile(network, target, **settings)
-    row(name, target, f"{build.cores:,}", build.chips, f"{time.process_time() - started:.1f}")
 
 
 def fly(args):
     heading("Network", "Target", "Cores", "Chips", "CPU seconds")
-    timed_compile("fly", firing_at(synapses(like_a_fly, args.seed)[0], USUAL_HZ), "loihi2")
+    network = firing_at(synapses(like_a_fly, args.seed)[0], USUAL_HZ)
+    started = time.process_time()
+    build = axonc.compile(network, "loihi2")
+    row("fly", "loihi2", f"{build.cores:,}", build.chips, f"{time.process_time() - started:.1f}")
 
 
 def scale(args):
-    million = """
-        dt = 1 ms; duration = 100 ms
-        population cells[1000000] = lif(i_offset = uniform(0 pA, 450 pA))
-        connect cells -> cells : fixed_in(10), weight = 10 pA
-    """
+    """The CPU time of the whole command, with Python's start."""
     heading("Network", "Target", "Cores", "Chips", "CPU seconds")
-    for target in args.only or ("loihi", "loihi2", "spinnaker2", "spinnaker"):
-        if target == "loihi":
-            timed_compile("brunel", axonc.load(Path(__file__).parent.parent / "examples" / "brunel.nn"), target)
-        else:
-            timed_compile("million", axonc.loads(million), target, map_only=target == "spinnaker")
+    with tempfile.TemporaryDirectory() as folder:
+        million = Path(folder) / "million.nn"
+        million.write_text(MILLION, encoding="utf-8")
+        for target in args.targets or ("loihi", "loihi2", "spinnaker2", "spinnaker"):
+            model = EXAMPLES / "brunel.nn" if target == "loihi" else million
+            command = [AXONC, "compile", model, "--target", target, "-o", Path(folder) / target, "--json"]
+            command += ["--map-only"] * (target == "spinnaker")
+            runs = [measure(*command, environment=ONE_THREAD) for _ in range(args.repeats)]
+            built = runs[0].result
+            row(model.stem, target, f"{built['cores']:,}", built["chips"], Spread.of(run.cpu_seconds for run in runs))
 
 
 def main():
@@ -185,7 +215,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--only", nargs="+", help="some of the networks, or for `scale` some of the targets")
+    parser.add_argument("--only", nargs="+", help="some of the networks")
+    parser.add_argument("--targets", nargs="+", help="for `objectives` and `scale`")
+    parser.add_argument("--repeats", type=int, default=3, help="for `scale`")
     parser.add_argument("--mt-kahypar", action="store_true", help="it takes about 10 s for each row")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
