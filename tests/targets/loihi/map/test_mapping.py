@@ -235,3 +235,22 @@ def test_mapping_only_writes_no_synapses():
 
 def test_4200_recurrent_neurons_fit():
     assert exact_build(RECURRENT, {"n": 4200, "p": 0.02}).cores <= 32
+
+
+@pytest.mark.slow
+def test_a_shuffled_ring_takes_as_little_memory_as_one_in_order():
+    rng = np.random.default_rng(0)
+    size = 3000
+    pre = np.arange(size).repeat(60)
+    post = (pre + rng.integers(-150, 150, len(pre))) % size
+    weight = rng.uniform(1, 9, len(pre)) * axonc.nn.pA
+    builds = []
+    for number in (np.arange(size), rng.permutation(size)):
+        net = axonc.Builder(dt=1 * axonc.nn.ms, duration=30 * axonc.nn.ms)
+        cells = net.population("cells", size, axonc.nn.lif(i_offset=500 * axonc.nn.pA))
+        net.connect(cells, cells, axonc.nn.pairs(number[pre], number[post]), weight=weight)
+        builds.append(axonc.compile(net.build(), "loihi2"))
+    ordered, shuffled = builds
+    assert shuffled.cores == ordered.cores > 1
+    assert shuffled.summary["figures"]["synapse_words"] < 1.1 * ordered.summary["figures"]["synapse_words"]
+    assert axonc.validate(shuffled).exact
