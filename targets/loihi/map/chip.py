@@ -74,7 +74,7 @@ class LoihiChip(Chip):
         )
 
     def measure(self, core: Array) -> Array:
-        """A list of close targets takes fewer bits. So once memory is the scarcest resource, a better order is tried."""
+        """A list of close targets takes fewer bits. So if memory is the scarcest resource, another order is tried."""
         used = self._use(core)
         fill = used.sum(axis=0) / core_capacity(self._problem)[_COLUMNS]
         if self._may_reorder and fill[_MEMORY].max() == fill.max():
