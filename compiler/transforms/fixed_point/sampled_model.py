@@ -22,6 +22,7 @@ from axonc.compiler.transforms.fixed_point.format import HEADROOM, magnitude
 from axonc.compiler.transforms.fixed_point.groups import ModelGroup
 
 POINTS = 1024
+_EXTREME_STRIDE = 16  # one in so many points reads each extreme of a schedule
 _LONGEST_CLOCK = 1 << 24  # steps; a model that reads the time as a real number sees it stop here
 _BUILT_IN_RANGES = {TRIAL.value: (0.0, 1000.0), FED.value: (0.0, 1.0)}
 _REFRACTORY_SHARE = 0.25  # of the points
@@ -104,6 +105,8 @@ class SampledModel:
                 args = [values[arg] for arg in node.args]
                 if node in self._forced_conditions:
                     args[0] = self._forced_conditions[node]
+                if node.op == "lookup" and node.type.is_float and node in self._reads_clock:
+                    args[0] = _with_extreme_entries(args[0], node.value.array)
                 result = _apply(node, args)
                 if node in limits:
                     result = np.clip(result, -limits[node], limits[node])
@@ -184,6 +187,14 @@ class SampledModel:
             reach = _RESET_REACH if name in model.reset else HEADROOM
             rows.append(np.clip(scaled, -reach, reach))
         return np.array(rows)
+
+
+def _with_extreme_entries(indices: Array, table: Array) -> Array:
+    """A schedule may hold its largest value too briefly to be met, so some points are sent to both of its extremes."""
+    indices = indices.copy()
+    indices[0::_EXTREME_STRIDE] = table.argmin()
+    indices[1::_EXTREME_STRIDE] = table.argmax()
+    return indices
 
 
 def _apply(node: Expr, args: list[Array]) -> Array:

@@ -40,6 +40,13 @@ def test_a_current_reaches_the_chip(target, current):
     assert relative_error(target, current) < (0.25 if is_smoothed else 0.02)
 
 
+@pytest.mark.usefixtures("unoptimised_c")
+@pytest.mark.parametrize("resting", [0, 0.1])
+def test_a_brief_step_sets_the_scale_of_the_current_that_a_dpu_sends(resting):
+    current = f"step_current([0, 60.1, 60.2] * ms, [{resting}, 5000, {resting}] * pA)"
+    assert relative_error("upmem", current) < 0.02
+
+
 def test_loihi_keeps_its_fixed_neuron():
     assert relative_error("loihi", PULSE) < 0.02
 
