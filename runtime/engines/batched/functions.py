@@ -1,14 +1,18 @@
 """Compiles the C of a batch. Each function is a library of its own, so that unlike networks share most of them."""
 
 import ctypes
+import hashlib
 import math
+from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from axonc.compiler.codegen.c_printer import c_type, neuron_function, tables
 from axonc.compiler.codegen.templates import render
+from axonc.compiler.files import replacing_file
 from axonc.compiler.transforms.kernel import Kernel
 from axonc.runtime import toolchain
 from axonc.runtime.engines.batched.layers import Connection
@@ -20,8 +24,18 @@ _NARROW_FACTORS = (np.uint8, np.float32)  # their product with a float32 is exac
 
 
 def _library(template: str, flags: tuple[str, ...] = (), **context: Any) -> ctypes.CDLL:
-    source = render(__package__, template, structs=STRUCTS, **context)
-    return ctypes.CDLL(str(toolchain.shared_library(source, flags)))
+    return ctypes.CDLL(str(toolchain.shared_library(_source(template, context), flags)))
+
+
+def _source(template: str, context: Mapping[str, Any]) -> str:
+    """It is cached beside its library, since loading Jinja takes longer than many a run. `context` is plain data."""
+    templates = [path.read_bytes() for path in sorted(Path(__file__).with_name("templates").iterdir())]
+    recipe = repr((template, templates, [struct.declaration for struct in STRUCTS], context))
+    path = toolchain.cache_folder() / f"{hashlib.sha256(recipe.encode()).hexdigest()}.c"
+    if not path.exists():
+        with replacing_file(path) as file:
+            file.write(render(__package__, template, structs=STRUCTS, **context).encode())
+    return path.read_text(encoding="utf-8")
 
 
 def _address(function: Any) -> int:
