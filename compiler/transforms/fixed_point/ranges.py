@@ -12,7 +12,7 @@ import numpy as np
 
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.ir.algebra import polynomial
-from axonc.compiler.ir.bounds import Interval
+from axonc.compiler.ir.bounds import Interval, bounds
 from axonc.compiler.ir.evaluate import program
 from axonc.compiler.ir.expr import Expr, variables
 from axonc.compiler.ir.model import DT, FED, STEP, TRIAL, Model
@@ -33,6 +33,7 @@ _GUESSED = 2  # a range that had to be widened by more than this factor is a gue
 _NO_LEAK = 1e-4  # a state that loses less than this share in a step counts as never forgetting
 _IDLE_POWERS = range(0, -120, -6)  # of two: the sizes to try for a state that nothing has moved
 _NEGLIGIBLE = 1 / HEADROOM**2  # of a state's size: an effect on it that does not swamp it
+_NOTHING_SENT = 2.0**-60  # a payload so small that it widens no range of its targets
 _MOST_POINTS = 0.9  # the share of points on which an effect must be that small
 
 
@@ -117,6 +118,10 @@ def payload_limit(group: ModelGroup, ranges: Mapping[str, Interval]) -> float:
     assert group.model.payload is not None
     payloads = SampledModel(group, ranges).values[group.model.payload]
     largest = finite_magnitudes(payloads).max(initial=0)
+    if not largest:
+        parameters = {name: (column.min().item(), column.max().item()) for name, column in group.table.items()}
+        if not magnitude(bounds(group.model.payload, parameters)):  # as for a current that is switched off
+            return _NOTHING_SENT
     return float(largest or HEADROOM) * HEADROOM
 
 

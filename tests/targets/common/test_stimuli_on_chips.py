@@ -41,9 +41,9 @@ def test_a_current_reaches_the_chip(target, current):
 
 
 @pytest.mark.usefixtures("unoptimised_c")
-@pytest.mark.parametrize("resting", [0, 0.1])
-def test_a_brief_step_sets_the_scale_of_the_current_that_a_dpu_sends(resting):
-    current = f"step_current([0, 60.1, 60.2] * ms, [{resting}, 5000, {resting}] * pA)"
+@pytest.mark.parametrize("levels", ["[0, 900, 0]", "[0.1, 900, 0.1]", "[0, 0, 0]"])
+def test_a_dpu_scales_a_current_by_its_largest_level_however_brief(levels):
+    current = f"step_current([0, 97, 98] * ms, {levels} * pA)"
     assert relative_error("upmem", current) < 0.02
 
 
