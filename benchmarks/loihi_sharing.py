@@ -15,7 +15,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cnn", type=Path, help="the N-MNIST network of the NIR paper")
     args = parser.parse_args()
-    networks = {"N-MNIST CNN": axonc.load(args.cnn, dt=1)} if args.cnn else {}
+    networks = {"N-MNIST CNN": axonc.load(args.cnn, dt=1, framework="nir")} if args.cnn else {}
     networks |= {f"`examples/{name}`": axonc.load(EXAMPLES / name) for name in ("mobilenet.nn", "brunel.nn")}
 
     print("| Network | Neurons | Synapses | Loihi cores | unshared | Loihi 2 cores | unshared |")
