@@ -267,10 +267,17 @@ class Line:
         return self._runs(np.zeros(len(self.order)), self._walls, math.inf)
 
     def expect_entries(self, entries: Array) -> None:
-        """Saves a round of cutting, if each leader turns out to have at least so many output entries."""
-        outputs = np.minimum(entries[self._leader], self.problem.hardware.output_axons)
+        """Saves a round of cutting where each leader has so many output entries that a core holds only one's.
+
+        These `entries` are a guess at the fewest. The cut that they give is kept if it bears them out, and is legal.
+        """
+        most = self.problem.hardware.output_axons
+        outputs = np.minimum(entries[self._leader], most)
+        if 2 * outputs.max() <= most:
+            return
         cut = self._runs(outputs, self._walls, math.inf)
-        if (self.output_entries(cut) >= outputs).all():
+        found = self.output_entries(cut)
+        if (found >= outputs).all() and self._holds(cut, found):
             self._outputs = outputs
             self.first_cut = cut
 
