@@ -1,10 +1,12 @@
 """Times spiking networks of several shapes on axonc and on SpikingJelly, for docs/figures/trained-networks.md.
 
-    python benchmarks/cnn_shapes.py --peer-python PYTHON [--repeats 3] [NETWORK ...]
+    python benchmarks/cnn_shapes.py --peer-python PYTHON [--repeats 3] [NETWORK ...] [--validate TARGET ...]
 
 The tools take turns on one thread. In each turn a tool starts a new process, reads the network and its frames from
 files, and runs them twice. axonc's run is the whole of `axonc.run`, with every layer's spikes recorded as bits.
 SpikingJelly's is its forward pass, in the fastest of its step modes and memory formats. All times are CPU seconds.
+
+With --validate, it times `axonc validate` on those targets instead.
 """
 
 import argparse
@@ -29,6 +31,7 @@ TABLES = {
     "first": ("SpikingJelly's first run", "axonc's", "Speed-up"),
     "whole": ("SpikingJelly's script", "`axonc run`", "Speed-up", "With no C cached"),
     "module": ("`from_torch`", "A later run", "Speed-up", "The whole script", "Speed-up"),
+    "chips": ("Target", "Cores or DPUs", "Exact", "Faithful", "Memory, GB", "CPU time, s"),
 }
 
 
@@ -44,14 +47,24 @@ def as_command(*arguments: object) -> dict[str, float]:
     return {"whole": measure(AXONC, *arguments).cpu_seconds}
 
 
+def model_arguments(folder: Path) -> list[object]:
+    model = folder / "network.nir"
+    fed = axonc.load(model, framework="spikingjelly").populations[0].name
+    return [model, "--from", "spikingjelly", "--input", f"{fed}={folder / 'frames.npy'}"]
+
+
+def on_chip(folder: Path, target: str) -> list[object]:
+    done = measure(AXONC, "validate", *model_arguments(folder), "--target", target, "--json", allowed=(0, 1))
+    report = done.result
+    verdicts = ("Yes" if report[verdict] else "No" for verdict in ("exact", "faithful"))
+    return [f"`{target}`", f"{report['cores']:,}", *verdicts, f"{done.megabytes / 1000:.1f}", f"{done.cpu_seconds:.0f}"]
+
+
 def compare(name: str, peer_python: str, folder: Path, repeats: int) -> dict[str, list[object]]:
     """The network's cells in each table."""
-    measure(peer_python, PEER, "build", name, folder)
     model = folder / "network.nir"
     frames = folder / "frames.npy"
-    network = axonc.load(model, framework="spikingjelly")
-    fed = network.populations[0].name
-    arguments = ["run", model, "--from", "spikingjelly", "--input", f"{fed}={frames}", "--threads", 1]
+    arguments = ["run", *model_arguments(folder), "--threads", 1]
     cold_seconds = as_command(*arguments)["whole"]  # it fills the cache
 
     sides = {
@@ -72,7 +85,7 @@ def compare(name: str, peer_python: str, folder: Path, repeats: int) -> dict[str
     def against_peer(side: str, figure: str) -> list[object]:
         return [spread(side, figure), spread("peer", figure).over(spread(side, figure))]
 
-    firing, as_rows = activity(network, np.load(frames))
+    firing, as_rows = activity(axonc.load(model, framework="spikingjelly"), np.load(frames))
     cells = {
         "later": [f"{firing:.1%}", spread("peer", "later"), *against_peer("python", "later"), f"{as_rows:.2g}"],
         "first": [spread("peer", "first"), *against_peer("python", "first")],
@@ -100,6 +113,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", default=networks, help=f"of {', '.join(networks)}")
     parser.add_argument("--peer-python", required=True, help="an interpreter with spikingjelly, nirtorch and axonc")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--validate", nargs="+", metavar="TARGET")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", axonc.AxoncWarning)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or idle threads would count as CPU time
@@ -107,6 +121,10 @@ def main() -> None:
     for name in arguments.networks:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["AXONC_CACHE"] = folder
+            measure(arguments.peer_python, PEER, "build", name, folder)
+            if arguments.validate:
+                rows["chips"] += [[f"`{name}`", *on_chip(Path(folder), target)] for target in arguments.validate]
+                continue
             for table, cells in compare(name, arguments.peer_python, Path(folder), arguments.repeats).items():
                 rows[table].append([f"`{name}`", *cells])
     for table, own in rows.items():
