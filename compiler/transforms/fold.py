@@ -165,7 +165,7 @@ def _after_pooling(first: Filter, second: Filter, joint_taps: list[Array]) -> Ar
     groups = second.geometry.groups
     kernel = np.asarray(second.kernel, float).reshape(groups, outputs // groups, depth, -1).take(outer_tap, axis=-1)
     kernel *= first.kernel.reshape(groups, 1, depth, -1).take(inner_tap, axis=-1)
-    return kernel.reshape(outputs, depth, *outer_tap.shape)
+    return np.reshape(kernel, (outputs, depth, *outer_tap.shape))
 
 
 def _padding_hides_input(inner: Convolution, outer: Convolution, axis: int) -> bool:
