@@ -189,6 +189,24 @@ def test_values_that_are_gathered_sum_as_scattered_ones_do(port, threads):
         np.testing.assert_array_equal(found[name], expected)
 
 
+@pytest.mark.parametrize("port", ["port input", "port input, maximum = true"])
+def test_a_matrix_sums_its_rows_in_order_however_many_fire(port):
+    """Rows are added in groups. From 0 to 29 sources fire, so every remainder of a group occurs."""
+    network = axonc.loads(f"""
+        neuron ramp {{ param start: int = 0; spike when now.step >= start {{ }} }}
+        neuron tally {{ state last = 0; {port}; step {{ last = input }} }}
+        population sources[29] = ramp(start = arange(29) * 7 % 29 + 1)
+        population cells[37] = tally()
+        connect sources -> cells : all(), weight = normal(0, 1)
+        record cells.last
+    """)
+    with NativeSession(network, network.probes, 1) as session:
+        assert [tile.layout for tile in session._compiled.tiles[0, "sources"]] == ["matrix"]
+        found = session.advance(32, {}).traces["cells.last"]
+    assert len(np.unique(found, axis=0)) > 20
+    np.testing.assert_array_equal(found, ReferenceSession(network, network.probes).advance(32, {}).traces["cells.last"])
+
+
 def test_bitmaps_that_were_laid_out_apart_are_joined(monkeypatch):
     monkeypatch.setattr(tiles, "_MOST_SYNAPSES", 150_000)
     network = axonc.loads("""
