@@ -20,6 +20,7 @@ _WINDOW = 0.003  # seconds of work that make one measurement
 _FIRST_BURST = 4  # steps between two looks at the clock, after a change of mode
 _BURST_GROWTH = 4
 _LONGEST_BURST = 0.02  # seconds; each burst wakes the threads anew
+_FIXED_BURST = 4096  # steps, where no mode is chosen; Python sees Ctrl-C only between bursts
 _SHORTEST_STAY = 0.1  # seconds in the quicker mode, before the other is tried again
 _BACKOFF = 40  # or this many times the time that the last trial lost
 _SETBACK = 1.5  # threads that fall this far behind the last pace of one thread are compared with it at once
@@ -89,7 +90,8 @@ class WorkerPool:
     def advance(self, run: RunTasks, steps: int) -> None:
         chooser = self._chooser
         if chooser is None:
-            self._run(run, range(steps), is_parallel=True)
+            for row in range(0, steps, _FIXED_BURST):
+                self._run(run, range(row, min(steps, row + _FIXED_BURST)), is_parallel=True)
             return
         row = 0
         while row < steps:

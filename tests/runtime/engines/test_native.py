@@ -135,6 +135,13 @@ def test_ctrl_c_leaves_no_worker_waiting_for_the_others(monkeypatch):
     assert not barrier.broken
 
 
+def test_a_long_run_on_one_thread_returns_to_python_where_ctrl_c_can_stop_it():
+    bursts = []
+    WorkerPool([[]], barrier=0, adapts=True).advance(lambda *arguments: bursts.append(range(*arguments[2:])), 100_001)
+    assert len(bursts) > 10
+    assert [row for burst in bursts for row in burst] == list(range(100_001))
+
+
 def test_a_population_that_a_pass_added_keeps_its_own_size():
     network = axonc.loads("population cells[300] = lif(); population clock[1] = coin(1)")
     added = replace(network["clock"], name="cells`lead-in")
