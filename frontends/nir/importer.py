@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from axonc.compiler.diagnostics import InputError, Span, note, suggest
+from axonc.compiler.diagnostics import InputError, Span, note, suggest, warn
 from axonc.compiler.ir.network import Network
 from axonc.frontends.nir import frameworks
 from axonc.frontends.nir.file import read_graph
@@ -38,6 +38,7 @@ def load(
     if framework is None and reset is None:
         require_no_marks(graph, span)
     graph = _with_input(graph)
+    _require_fed(graph)
     framework = (framework or STANDARD).lower()
     choices = frameworks.node_choices(graph, framework, reset, params or {})
 
@@ -66,6 +67,29 @@ def _with_input(graph: Graph) -> Graph:
     added = Node(name, INPUT, {"shape": np.array(own_shape(root))}, file=root.file)
     note(f"the graph has no Input, so '{name}' is added before '{root.name}'", root.span)
     return Graph({name: added, **graph.nodes}, [(name, root.name), *graph.edges], graph.metadata)
+
+
+def _require_fed(graph: Graph) -> None:
+    """An exporter that traces a module loses the edges around what it cannot follow, such as a sum or a reshaping.
+
+    So a node that nothing feeds is a fault, unless it acts by itself or nothing reads it.
+    """
+    if "dt" in graph.metadata:  # axonc's own exports state it, and a model may well have idle neurons
+        return
+    for name, node in graph.nodes.items():
+        if node.type == INPUT or set(graph.before[name]) - {name}:
+            continue
+        if not graph.after[name] and node.type != OUTPUT:
+            warn(f"{node} has no edges, so it has no effect", node.span, help="see whether the exporter lost them")
+        elif not _acts_by_itself(node):
+            help = "the exporter may have lost an edge at a sum or a function in forward; add it, or use from_torch"
+            raise node.error("no edge leads into it", help)
+
+
+def _acts_by_itself(node: Node) -> bool:
+    """Neurons may drift to their `v_leak`, and an Affine node without weights is a constant."""
+    is_constant = node.type == "Affine" and not np.any(node.fields.get("weight", 0))
+    return is_constant or bool(np.any(node.fields.get("v_leak", 0)))
 
 
 def _resets(node: Node) -> bool:

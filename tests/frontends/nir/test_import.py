@@ -107,6 +107,38 @@ def test_a_bare_node_gets_an_input(tmp_path):
     assert axonc.load(write(tmp_path / "cell.nir", IF), dt=1).by_name.keys() == {"input", "cell"}
 
 
+WEIGHT = node("Linear", weight=[[2.0]])
+
+
+@pytest.mark.parametrize(
+    ("edges", "unfed"),
+    [
+        (["x n", "w n", "n y"], "w"),
+        (["x w", "w y", "n y"], "n"),
+        (["x w", "w y", "n n", "n y"], "n"),
+        (["x w", "w n"], "y"),
+    ],
+)
+def test_a_lost_edge_is_a_fault(load, edges, unfed):
+    with pytest.raises(axonc.InputError, match=f"node '{unfed}' .*no edge leads into it"):
+        load([1], {"w": WEIGHT, "n": IF}, edges)
+
+
+def test_a_node_without_edges_is_warned_of(load):
+    with pytest.warns(axonc.AxoncWarning, match="node 'w' .* has no edges"):
+        network = load([1], {"w": WEIGHT, "n": IF}, ["x n", "n y"])
+    assert run(network, [0, 2, 0], "n.spikes") == [1]
+
+
+def test_nodes_that_act_by_themselves_need_no_edge(load):
+    sources = {
+        "constant": node("Affine", weight=[[0.0]], bias=[3.0]),
+        "drift": node("LI", tau=[2.0], r=[1], v_leak=[1]),
+    }
+    network = load([1], sources, ["x y", "constant y", "drift y"])
+    np.testing.assert_allclose(run(network, [0, 0], "y.v").ravel(), [3.5, 3.75])
+
+
 def test_a_step_longer_than_a_time_constant_is_warned_of(load):
     with pytest.warns(axonc.AxoncWarning, match="dt is 5 times the tau of 'n'"):
         load([1], {"n": node("LI", tau=[0.2], r=[1], v_leak=[0])})
