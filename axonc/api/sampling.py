@@ -16,12 +16,18 @@ from axonc.runtime.inputs.samples import Samples
 
 
 def samples(
-    source: Any, *, bin: object = None, hold: int | None = None, sensor: Sequence[int] | None = None
+    source: Any,
+    *,
+    bin: object = None,
+    hold: int | None = None,
+    sensor: Sequence[int] | None = None,
+    time_first: bool | None = None,
 ) -> Samples:
     """An input with one trial for each sample of `source`: a file, an array, a data set or any other iterable.
 
     Events are counted into steps of width `bin`, such as "1 ms". With `hold`, each sample is one image, which lasts for
-    so many steps. `sensor` is a camera's (width, height, polarities), for a population that is flat.
+    so many steps. `sensor` is a camera's (width, height, polarities), for a population that is flat. `time_first`
+    says whether batches are [step, trial, ...]; by default the loader or the number of labels tells.
     """
     if hold is not None:
         hold = checks.whole("hold", hold, checks.POSITIVE)
@@ -31,7 +37,7 @@ def samples(
         shares_the_models_clock = source.is_nir_data
     elif isinstance(source, str | PathLike):
         source = load_array(Path(source), rows_are_steps=True, may_be_events=True)
-    return Samples(source, None if bin is None else _seconds(bin), hold, sensor, shares_the_models_clock)
+    return Samples(source, None if bin is None else _seconds(bin), hold, sensor, shares_the_models_clock, time_first)
 
 
 def _seconds(width: Any) -> float:

@@ -94,6 +94,28 @@ def test_a_loader_gives_its_batches_and_their_labels(time_first):
         fed(batches)
 
 
+def time_first_batches(data, size):
+    return ((data[at : at + size].swapaxes(0, 1), np.zeros(len(data))[at : at + size]) for at in range(0, 10, size))
+
+
+def test_a_last_batch_with_as_many_trials_as_steps_keeps_time_first():
+    data = np.random.default_rng(0).integers(0, 3, (10, 4, 4))
+    np.testing.assert_array_equal(fed(time_first_batches(data, 6))["out.v"], data)
+
+
+def test_a_first_batch_with_as_many_trials_as_steps_needs_to_be_told():
+    data = np.random.default_rng(0).integers(0, 3, (10, 5, 4))
+    with pytest.raises(axonc.InputError, match="nothing shows which axis is time"):
+        fed(time_first_batches(data, 5))
+    np.testing.assert_array_equal(fed(axonc.samples(time_first_batches(data, 5), time_first=True))["out.v"], data)
+
+
+def test_events_that_all_fall_into_one_step_are_warned_of():
+    events = np.array([(0, 0, 0, True), (1, 0, 250_000, True)], EVENT)
+    with pytest.warns(axonc.AxoncWarning, match="fall into the first step, of 1000 s"):
+        fed(axonc.samples([events], bin=1000), "2, 2, 3")
+
+
 def test_a_stream_is_read_in_flat_memory():
     interface = Interface.of(axonc.loads(echo("5000")))
     generator = np.random.default_rng(0)
