@@ -69,7 +69,18 @@ def to_torch(
             decay = _decay_on_chip(plain_network, plain_lowered, name, state)
             if decay is not None:
                 write(np.broadcast_to(decay, network[name].size).reshape(layer.shape))
+    _restore_state_shapes(trace.module, fresh_copy(module))
     return fresh_copy(trace.module).train(module.training)
+
+
+def _restore_state_shapes(rounded: Any, original: Any) -> None:
+    """sinabs keeps its states in the state dictionary, which would not load with the sample's number of trials."""
+    import torch
+
+    originals = dict(torch.nn.Module.named_buffers(original))
+    for name, buffer in torch.nn.Module.named_buffers(rounded):
+        if name in originals and originals[name].shape != buffer.shape:
+            buffer.data = originals[name]
 
 
 def _recording_weights(network: Network) -> Network:
@@ -128,9 +139,29 @@ def _write_weights(trace: "Trace", network: Network, lowered: Lowered) -> None:
 
     rounded = np.where(counts > 0, totals / np.maximum(counts, 1), originals)
     with torch.no_grad():
-        for mapping, size in zip(mappings, sizes, strict=True):
+        for name, mapping, size in zip(weighted, mappings, sizes, strict=True):
             own = rounded[first_number[mapping] :][:size]
             mapping.weights.copy_(torch.as_tensor(own).reshape(mapping.weights.shape))
+            _write_sources(trace.module, name, mapping.weights)
+
+
+def _write_sources(module: Any, name: str, weights: Any) -> None:
+    """Where the layer of this name computes its weights anew for each call, what it computes them from must change."""
+    import torch
+
+    layer: Any = dict(torch.nn.Module.named_modules(module)).get(name)
+    if getattr(layer, "weight_mask", None) is not None and layer.weight is weights:  # torch.nn.utils.prune
+        layer.weight_orig.copy_(weights.where(layer.weight_mask != 0, layer.weight_orig))
+        return
+    steps = getattr(layer, "parametrizations", {})
+    if "weight" in steps and all(hasattr(step, "right_inverse") for step in steps["weight"]):
+        layer.weight = weights
+        if torch.allclose(layer.weight, weights):
+            return
+    kept = [*torch.nn.Module.parameters(module), *torch.nn.Module.buffers(module)]
+    if all(tensor.untyped_storage().data_ptr() != weights.untyped_storage().data_ptr() for tensor in kept):
+        message = f"the module computes the weights of '{name}' anew in each call, so they stay as they are"
+        warn(message, help="keep them as a parameter")
 
 
 def _unfolded(

@@ -16,7 +16,7 @@ from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.frontends.nir.network import build_network
 from axonc.frontends.nir.timestep import given_seconds
-from axonc.runtime.checks.expected import agrees, output_values
+from axonc.runtime.checks.expected import OUTPUT, agrees, output_values
 from axonc.runtime.recording.recording import Recording
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_DT = 1e-3  # seconds, for the frameworks that only count steps
 _FLOAT32_MARGIN = 1e-5  # the share of its threshold within which float32 cannot tell whether a neuron fires
+_RESULT_ERROR = 1e-3  # the share of its largest value by which a sum over time or a softmax may drift in float32
 _MOST_FOR_REFERENCE = 20_000_000  # synapses times steps, up to which interpreting is quicker than compiling C
 _COST_OF_A_STEP = 5_000  # on the interpreter, in synapses
 
@@ -47,12 +48,18 @@ def from_torch(module: Any, sample: Any, *, output: int = 0, dt: object = None) 
 
 
 def checked_network(trace: "Trace", fed: Array, dt: object) -> Network:
-    from axonc.frontends.torch.graph import GraphBuilder
+    from axonc.frontends.torch.ending import ending_of
+    from axonc.frontends.torch.graph import OUTPUT_NAME, GraphBuilder
 
     seconds = _own_dt(trace) if dt is None else given_seconds(dt)
     network = build_network(GraphBuilder(trace, seconds).graph, seconds, Span("<module>", 0))
     _compare_layers(trace, fed, seconds)
-    return replace(network, reading=(f"dt = {seconds:g} s", "from = PyTorch"))
+    network = replace(network, reading=(f"dt = {seconds:g} s", "from = PyTorch"))
+    readout = ending_of(trace).readout
+    if readout in (None, "mean"):  # as without a readout, or for spikes their count
+        return network
+    populations = [replace(own, readout=readout) if own.name == OUTPUT_NAME else own for own in network.populations]
+    return replace(network, populations=tuple(populations))
 
 
 def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":
@@ -94,6 +101,7 @@ def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
     for name, own in expected.items():
         if not passes[name].all():
             raise _difference(own, first_run[name], passes[name])
+    _compare_result(trace, expected[OUTPUT].values if OUTPUT in expected else first_run[OUTPUT])
     if factor != 1:
         note("a voltage comes within float32's rounding of its threshold, so a few spikes may differ from the module's")
     silent = [own.label for own in expected.values() if not np.nan_to_num(own.values).any()]
@@ -101,11 +109,30 @@ def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
         warn(f"on this sample nothing comes out of {', '.join(silent)}, so that was not checked", help="give real data")
 
 
+def _compare_result(trace: "Trace", output: Array) -> None:
+    """The module's last operations must turn the network's `output` into what the module returned."""
+    from axonc.frontends.torch.ending import ending_of
+
+    help = "return each step's spikes or voltages, or their sum, mean, maximum or last value"
+    returned = trace.output_values
+    if returned is None:
+        raise InputError("the module returns neither a result for each step, nor one for the whole run", help=help)
+    found = ending_of(trace).applied_to(output)
+    differs = ~(abs(found - returned) <= _RESULT_ERROR * abs(returned).max())
+    if differs.any():
+        trial, step, element = np.argwhere(differs)[0]
+        ours = found[trial, step, element]
+        theirs = returned[trial, step, element]
+        place = f"step {step} of trial {trial}" if trace.returns_each_step else f"trial {trial}"
+        detail = f"in {place}, element {element} is {ours:.6g}, and the module's {theirs:.6g}"
+        raise InputError("the output differs from the module's", notes=[detail], help=help)
+
+
 def _run_layers_apart(
     trace: "Trace", fed: Array, dt: float, threshold_factor: float
 ) -> tuple[dict[str, _Expected], dict[str, Array]]:
     """What the module gave and what the network gives, by population, in the order in which the module runs them."""
-    from axonc.frontends.torch.graph import INPUT_NAME, OUTPUT_NAME, GraphBuilder, Variant, given_name, output_feed
+    from axonc.frontends.torch.graph import INPUT_NAME, OUTPUT_NAME, GraphBuilder, Variant, given_name
     from axonc.frontends.torch.layers import whole_run
 
     builder = GraphBuilder(trace, dt, Variant(is_cut=True, threshold_factor=threshold_factor))
@@ -121,12 +148,9 @@ def _run_layers_apart(
         if not is_membrane:
             values = values / np.broadcast_to(layer.module.output_gain, layer.shape).ravel()
         expected[name] = _Expected(f"layer '{layer.name}'", layer.span, values)
-    _, is_unchanged = output_feed(trace)
-    if OUTPUT_NAME not in expected and is_unchanged and trace.output_values is not None:
-        expected[OUTPUT_NAME] = _Expected("the output", None, trace.output_values)
 
     recording = _run(network, inputs, trials * steps)
-    return expected, {name: output_values(network[name], recording) for name in expected}
+    return expected, {name: output_values(network[name], recording) for name in {*expected, OUTPUT_NAME}}
 
 
 def _run(network: Network, inputs: dict[str, Array], steps: int) -> Recording:
@@ -148,5 +172,6 @@ def _difference(expected: _Expected, found: Array, passes: Array) -> InputError:
             f"in step {step} of trial {trial}, neuron {neuron} gives {ours:.6g}, and the module's {theirs:.6g}",
             f"{wrong_neurons:,} of its {passes.shape[1]:,} neurons differ, although they get the module's own input",
         ],
-        help="see whether forward changes a state or forgets to pass it on, or a subclass changes the neuron",
+        help="see whether forward changes a state, forgets to pass it on or gives each step its own parameters, "
+        "or a subclass changes the neuron",
     )

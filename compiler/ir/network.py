@@ -47,6 +47,7 @@ class Population:
     span: Span | None = None
     timing: Timing | None = None  # of a Poisson source that does not always fire alike; its model already follows it
     positions: Positions | None = None  # where its neurons are, if the model places them
+    readout: str | None = None  # what makes one of its neurons a classifier's answer, if the model says
 
     @property
     def size(self) -> int:

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.types import Array
 from axonc.frontends.torch.layers import Layer, WrongCall, as_called
-from axonc.frontends.torch.neurons import Axes
+from axonc.frontends.torch.neurons import Axes, is_a
 from axonc.frontends.torch.provenance import (
     MOST_STEPS,
     MOST_TRIALS,
@@ -44,8 +44,14 @@ class Trace:
     input: Value
     layers: list[Layer]
     output: Feed
-    # [trial, step, element], or None if the module returns one result for the whole run, such as a sum over time.
+    steps: int
+    # [trial, step, element]. It has one step if the module returns one result for the whole run, such as a sum over
+    # time. It is None if the result is neither that nor one for each step.
     output_values: Array | None
+
+    @property
+    def returns_each_step(self) -> bool:
+        return self.output_values is not None and self.output_values.shape[1] == self.steps
 
 
 class _Way(NamedTuple):
@@ -67,7 +73,12 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
     for way in _WAYS:
         copied = fresh_copy(module)
         try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]), _own_snntorch_instances(copied):
+            with (
+                torch.no_grad(),
+                torch.random.fork_rng(devices=[]),
+                _own_snntorch_instances(copied),
+                _sinabs_batches_of(copied, trials, steps),
+            ):
                 return _traced(copied, sample, way, output)
         except InputError:
             raise
@@ -77,7 +88,8 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
     raise InputError(
         f"the module does not run on a sample of shape {list(sample.shape)}",
         notes=failures,
-        help="give a sample of [trial, step, ...], with as many steps and trials as the module expects",
+        help="give a sample of [trial, step, ...], with as many steps and trials as the module expects; "
+        "if forward needs further arguments, wrap the module in one that passes them",
     )
 
 
@@ -100,7 +112,7 @@ def _traced(module: Any, sample: Array, way: _Way, output: int) -> Trace:
             raise WrongCall(f"'{layer.name}' runs for {layer.steps:,} steps, and the sample has {steps:,}")
     returned = [_chosen(tracer, result, output) for result in results]
     feed, values = _output(tracer, returned, trials, steps)
-    return Trace(module, given, list(tracer.layers.values()), feed, values)
+    return Trace(module, given, list(tracer.layers.values()), feed, steps, values)
 
 
 def _chosen(tracer: Tracer, result: Any, output: int) -> Tensor:
@@ -122,13 +134,14 @@ def _output(tracer: Tracer, returned: list[Tensor], trials: int, steps: int) -> 
     tags = torch.stack([tracer.tags_of(tensor) for tensor in returned])
     frames = Frames([tags])
     feed = tracer.values.feed(frames.latest(tags), frames.shape, steps - 1)
-    if frames.frames.numel() != trials * steps or frames.frames.unique().numel() != trials * steps:
+    count = frames.frames.numel()
+    if count not in (trials, trials * steps) or frames.frames.unique().numel() != count:
         return feed, None
     feature_axes = frames.feature_axes
     last_axes = list(range(tags.ndim - len(feature_axes), tags.ndim))
-    values = torch.stack(returned).movedim(feature_axes, last_axes).reshape(trials * steps, -1)
+    values = torch.stack(returned).movedim(feature_axes, last_axes).reshape(count, -1)
     in_order = frames.frames.reshape(-1).argsort()
-    return feed, as_floats(values[in_order]).reshape(trials, steps, -1)
+    return feed, as_floats(values[in_order]).reshape(trials, count // trials, -1)
 
 
 def _call(module: Any, tracer: Tracer, data: Tensor, tags: Tensor, *states: Any) -> Any:
@@ -156,6 +169,10 @@ def _all_at_once(axes: Axes) -> Callable[[Any, Tracer, Tensor, Tensor], list[Any
     return lambda module, tracer, data, tags: [_call(module, tracer, as_called(data, axes), as_called(tags, axes))]
 
 
+def _with_time_last(module: Any, tracer: Tracer, data: Tensor, tags: Tensor) -> list[Any]:
+    return [_call(module, tracer, data.movedim(1, -1), tags.movedim(1, -1))]
+
+
 def _once_without_time(module: Any, tracer: Tracer, data: Tensor, tags: Tensor) -> list[Any]:
     if (data != data[:, :1]).any():
         raise WrongCall("it would see only the first step, and the sample changes from step to step")
@@ -167,6 +184,7 @@ _WAYS = (
     _Way("given [step, trial, ...]", _all_at_once("time first")),
     _Way("given [trial, step, ...]", _all_at_once("batch first")),
     _Way("given [trial * step, ...]", _all_at_once("folded")),
+    _Way("given [trial, ..., step]", _with_time_last),
     _Way("given [trial, ...] to hold", _once_without_time),
 )
 
@@ -185,8 +203,13 @@ def fresh_copy(module: Any) -> Any:
     # Some frameworks copy a module by building it anew, which loses what was set later. So only attributes are copied.
     originals = [each for _, each in torch.nn.Module.named_modules(module)]
     copies: dict[int, Any] = {id(each): object.__new__(type(each)) for each in originals}
+    # The wrapper of `torch.compile` would go on calling the original, so the copy does without it.
+    wrappers = [each for each in originals if type(each).__name__ == "OptimizedModule"]
+    copies |= {id(each): copies[id(each._orig_mod)] for each in wrappers}
     with _DetachingCopies():
         for each in originals:
+            if each in wrappers:
+                continue
             vars(copies[id(each)]).update(copy.deepcopy(vars(each), copies))
     copied = copies[id(module)]
     copied.cpu().eval()
@@ -199,6 +222,26 @@ def fresh_copy(module: Any) -> Any:
 
 
 _RESET_METHODS = {"snntorch": "reset_mem", "sinabs": "reset_states", "spikingjelly": "reset", "rockpool": "reset_state"}
+
+
+@contextmanager
+def _sinabs_batches_of(copied: Any, trials: int, steps: int) -> Iterator[None]:
+    """The layers of sinabs that unfold time remember the size of the batches that they were trained with."""
+    sizes = {"batch_size": trials, "num_timesteps": steps}
+    originals = [
+        (each, name, vars(each)[name])
+        for _, each in torch.nn.Module.named_modules(copied)
+        for name in sizes
+        if is_a(each, "SqueezeMixin") or is_a(each, "UnflattenTime")
+        if name in vars(each)
+    ]
+    for each, name, _ in originals:
+        setattr(each, name, sizes[name])
+    try:
+        yield
+    finally:
+        for each, name, size in originals:
+            setattr(each, name, size)
 
 
 @contextmanager

@@ -19,9 +19,20 @@ from axonc.frontends.nir import layout
 from axonc.frontends.nir.graph import INPUT, MAPPED, OUTPUT, STEPPED, Graph, Node, unused
 from axonc.frontends.nir.neurons import VALUE
 from axonc.frontends.torch.calling import Trace
+from axonc.frontends.torch.ending import Ending, ending_of, integrator_of
 from axonc.frontends.torch.layers import LayerOutput
 from axonc.frontends.torch.operations import MOST_POOLED
-from axonc.frontends.torch.provenance import Feed, Given, Mapping, MaxPooling, Readout, Unsupported, Value, as_floats
+from axonc.frontends.torch.provenance import (
+    MOVE_IT_OUT,
+    Feed,
+    Given,
+    Mapping,
+    MaxPooling,
+    Readout,
+    Unsupported,
+    Value,
+    as_floats,
+)
 
 INPUT_NAME = "input"
 OUTPUT_NAME = "output"
@@ -43,47 +54,6 @@ def given_name(name: str) -> str:
     return f"{name} as given"
 
 
-def output_feed(trace: Trace) -> tuple[Feed, bool]:
-    """What the module's result is made of in each step, and whether the result is just that."""
-    feed = trace.output
-    is_unchanged = trace.output_values is not None
-    while feed.only_value:
-        value = feed.only_value
-        origin = value.origin
-        is_summary = trace.output_values is None and isinstance(origin, Mapping)
-        integrator = _integrator(value)
-        if isinstance(origin, Readout):
-            feed = origin.feed
-        elif is_summary and origin.scale is not None and origin.scale > 0:
-            feed = origin.feeds[0]
-        elif is_summary and integrator and integrator.keep == 1:
-            feed = integrator.term
-        else:
-            break
-        is_unchanged = False
-    return feed, is_unchanged
-
-
-class _Integrator(NamedTuple):
-    keep: float
-    term: Feed
-
-
-def _integrator(total: Value) -> _Integrator | None:
-    """Recognises `total = keep * total + term`, as people write a count or a leaky readout."""
-    origin = total.origin
-    if not isinstance(origin, Mapping) or origin.make is not None or len(origin.feeds) != 2:
-        return None
-    for old, term in (origin.feeds, origin.feeds[::-1]):
-        before = old.delayed(-1).only_value
-        if before is total:
-            return _Integrator(1.0, term)
-        scaled = before.origin if before else None
-        if isinstance(scaled, Mapping) and scaled.scale is not None and scaled.feeds[0].only_value is total:
-            return _Integrator(scaled.scale, term)
-    return None
-
-
 class GraphBuilder:
     def __init__(self, trace: Trace, dt: float, variant: Variant = Variant()) -> None:  # noqa: B008
         self._dt = dt
@@ -97,9 +67,9 @@ class GraphBuilder:
         self.weighted: dict[str, Mapping] = {}  # the nodes that hold weights of the module
 
         self._sources[trace.input] = self._add(INPUT_NAME, INPUT, trace.input.shape, trace.input)
-        feed, _ = output_feed(trace)
-        last = feed.only_value
-        self._last_layer = last if last and (_is_plain_layer(last) or _integrator(last)) else None
+        ending = ending_of(trace)
+        feed = ending.feed
+        self._last_layer = _last_layer(ending)
         if self._last_layer:
             end = self._add(self._unique("end"), OUTPUT, feed.shape, trace.input)
         else:
@@ -155,12 +125,9 @@ class GraphBuilder:
         if isinstance(origin, Unsupported | Readout):
             reason = origin.reason if isinstance(origin, Unsupported) else f"{origin.function} before its last layer"
             where = f" in '{value.name}'" if value.name else ""
-            raise InputError(
-                f"the module's output depends{where} on {reason}",
-                value.span,
-                help="move that out of the module, if it only prepares the input or reads the output",
-            )
-        integrator = _integrator(value)
+            help = origin.help if isinstance(origin, Unsupported) else MOVE_IT_OUT
+            raise InputError(f"the module's output depends{where} on {reason}", value.span, help=help)
+        integrator = integrator_of(value)
         if integrator:
             name = OUTPUT_NAME if value is self._last_layer else self._unique(value.name or "sum")
             self._unwired.append((integrator.term, name, value))
@@ -259,6 +226,17 @@ def _taps(pooling: MaxPooling) -> list[Linear]:
         one_channel = sparse.csr_array((np.ones(len(column)), (np.arange(len(column)), column)), (len(column), pixels))
         taps.append(Matrix(sparse.kron(sparse.eye_array(channels), one_channel, format="csr")))
     return taps
+
+
+def _last_layer(ending: Ending) -> Value | None:
+    """The layer that is itself the output. If there is none, the output gets neurons that only hold its value."""
+    last = ending.feed.only_value
+    if last is None or integrator_of(last):
+        return last
+    if not _is_plain_layer(last):
+        return None
+    fires = last.origin.layer.module.neuron.fires and not last.origin.is_membrane
+    return None if fires and ending.readout in ("last", "highest") else last  # these two read a voltage
 
 
 def _is_plain_layer(value: Value) -> bool:

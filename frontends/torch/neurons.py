@@ -15,7 +15,7 @@ from torch.nn.functional import linear
 
 from axonc.compiler.ir.types import Array
 from axonc.frontends.frameworks import conventions
-from axonc.frontends.frameworks.neuron import MOST_SPIKES, Reset, SteppedNeuron
+from axonc.frontends.frameworks.neuron import MOST_SPIKES, Firing, Reset, SteppedNeuron
 from axonc.frontends.torch.operations import NotSupported
 from axonc.frontends.torch.provenance import Tensor, as_floats
 
@@ -38,6 +38,7 @@ class NeuronModule:
     feedback_starts_late: bool = False  # whether the bias of those is missing in step 0
     output_gain: Array | float = 1.0
     synapses: SteppedNeuron | None = None  # where each neuron sums several currents: those, which lie side by side
+    held_for: int = 0  # if not 0, a call's input has no axis of time, and lasts for so many steps
     dt: float | None = None  # seconds, if the framework has a step
     # Each writes a decay a step back into the module's own parameter: that of "v", or of "i".
     decay_setters: Mapping[str, DecaySetter] = field(default_factory=dict)
@@ -52,11 +53,11 @@ def read_neurons(module: Any) -> NeuronModule | None:
             return reader(module)
         if (package, kind.__name__) in _OTHER_NEURONS:
             known = ", ".join(name for owner, name in _READERS if owner == package)
-            raise NotSupported(f"{package}'s {type(module).__name__}; of its neurons, axonc reads {known}")
+            raise NotSupported(f"{package}'s {type(module).__name__}", f"of its neurons, axonc reads {known}")
     return None
 
 
-def _is_a(module: Any, name: str) -> bool:
+def is_a(module: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(module).__mro__)
 
 
@@ -70,7 +71,7 @@ def _setter(owner: Any, name: str, from_decay: Callable[[Array], Array] = lambda
     def write(decays: Array) -> None:
         old = getattr(owner, name)
         with np.errstate(divide="ignore"):
-            values = torch.as_tensor(from_decay(decays))
+            values = torch.tensor(from_decay(decays))
         if not isinstance(old, torch.Tensor):
             setattr(owner, name, float(values.mean()))
         elif old.numel() == values.numel():
@@ -85,22 +86,22 @@ def _setter(owner: Any, name: str, from_decay: Callable[[Array], Array] = lambda
 
 def _snntorch(module: Any) -> NeuronModule:
     if module.inhibition or module.state_quant:
-        raise NotSupported("a neuron with snnTorch's `inhibition` or `state_quant`")
+        raise NotSupported("a neuron with snnTorch's `inhibition` or `state_quant`", "turn that option off")
     resets: tuple[Reset, ...] = ("subtract", "zero", "none")
-    if _is_a(module, "Alpha"):
+    if is_a(module, "Alpha"):
         alpha, beta, threshold = map(as_floats, (module.alpha, module.beta, module.threshold))
         neuron = conventions.snntorch_alpha(alpha, beta, threshold, reset=resets[int(module.reset_mechanism_val)])
         return NeuronModule(neuron, "one step", membranes=lambda _: [module.mem])
     has_current = hasattr(module, "alpha")
-    is_lapicque = _is_a(module, "Lapicque")
+    is_lapicque = is_a(module, "Lapicque")
     beta = 1 - as_floats(module.time_step) / as_floats(module.R * module.C) if is_lapicque else as_floats(module.beta)
     neuron = conventions.snntorch(
         beta,
         as_floats(module.threshold),
         alpha=as_floats(module.alpha) if has_current else None,
         reset=resets[int(module.reset_mechanism_val)],
-        reset_delay=is_lapicque or _is_a(module, "RSynaptic") or module.reset_delay,
-        is_leaky=_is_a(module, "Leaky"),
+        reset_delay=is_lapicque or is_a(module, "RSynaptic") or module.reset_delay,
+        is_leaky=is_a(module, "Leaky"),
     )
     setters = {"v": _setter(module, "beta"), "i": _setter(module, "alpha")}
     if is_lapicque:
@@ -114,6 +115,34 @@ def _snntorch(module: Any) -> NeuronModule:
         output_gain=as_floats(module.graded_spikes_factor),
         decay_setters=setters,
     )
+
+
+def _snntorch_parallel(module: Any) -> NeuronModule:
+    """`LeakyParallel` is an RNN with a ReLU, whose recurrent weights hold the decays. It has no reset."""
+    rnn = module.rnn
+    keep = rnn.weight_hh_l0.diagonal()
+    if not torch.equal(rnn.weight_hh_l0, keep.diag()):
+        raise NotSupported("a LeakyParallel whose voltages feed each other", "leave weight_hh_enable off")
+    bias = rnn.bias_ih_l0 + rnn.bias_hh_l0 if rnn.bias else None
+    firing = Firing(as_floats(module.threshold), fires_on_tie=False, reset="none", reset_value=0.0)
+    return NeuronModule(
+        SteppedNeuron(v_keep=as_floats(keep), firing=firing, floor=0.0),
+        "time first",
+        drive=lambda x: linear(x, rnn.weight_ih_l0, bias),
+        output_gain=as_floats(module.graded_spikes_factor),
+    )
+
+
+def _norse_encoder(module: Any) -> NeuronModule:
+    """`ConstantCurrentLIFEncoder`: neurons without a synaptic current, which start at 0."""
+    p = module.p
+    neuron = conventions.norse(
+        as_floats(p.tau_mem_inv) * module.dt,
+        v_leak=as_floats(p.v_leak),
+        v_th=as_floats(p.v_th),
+        v_reset=as_floats(p.v_reset),
+    )
+    return NeuronModule(replace(neuron, v_start=0.0), "time first", held_for=module.seq_length, dt=module.dt)
 
 
 def _norse(module: Any) -> NeuronModule:
@@ -145,7 +174,7 @@ def _norse(module: Any) -> NeuronModule:
 
     return NeuronModule(
         neuron,
-        "time first" if _is_a(module, "SNN") or _is_a(module, "SNNRecurrent") else "one step",
+        "time first" if is_a(module, "SNN") or is_a(module, "SNNRecurrent") else "one step",
         membranes,
         drive=_through(getattr(module, "input_weights", None)),
         feedback=_through(getattr(module, "recurrent_weights", None)),
@@ -163,9 +192,9 @@ def _through(weights: Tensor | None) -> Callable[[Tensor], Tensor] | None:
 
 
 def _sinabs(module: Any) -> NeuronModule:
-    adapts = _is_a(module, "ALIF")
+    adapts = is_a(module, "ALIF")
     threshold = module.b0 if adapts else module.spike_threshold
-    subtracts = _is_a(module.reset_fn, "MembraneSubtract")
+    subtracts = is_a(module.reset_fn, "MembraneSubtract")
     neuron = conventions.sinabs(
         as_floats(module.alpha_mem_calculated),
         as_floats(threshold) if module.spike_fn else None,
@@ -188,7 +217,7 @@ def _sinabs(module: Any) -> NeuronModule:
             setters[state] = _setter(module, f"tau_{part}", lambda decay: -1 / np.log(decay))
     return NeuronModule(
         neuron,
-        "folded" if _is_a(module, "SqueezeMixin") else "batch first",
+        "folded" if is_a(module, "SqueezeMixin") else "batch first",
         membranes=lambda _: [module.v_mem, module.recordings.get("v_mem")],
         feedback=getattr(module, "rec_connect", None),
         feedback_starts_late=True,
@@ -205,10 +234,10 @@ def _sinabs_most_spikes(spike_fn: Any) -> int:
 def _spikingjelly(module: Any) -> NeuronModule:
     tau = getattr(module, "tau", None)
     setters = {"v": _setter(module, "tau", lambda decay: 1 / (1 - decay))} if tau else {}
-    if _is_a(module, "ParametricLIFNode"):
+    if is_a(module, "ParametricLIFNode"):
         tau = 1 / as_floats(module.w.sigmoid())
         setters = {"v": _setter(module, "w", lambda decay: np.log((1 - decay) / decay))}
-    if _is_a(module, "CUBALIFNode"):
+    if is_a(module, "CUBALIFNode"):
         neuron = conventions.spikingjelly_current_based(
             module.c_decay, module.v_decay, module.v_threshold, module.v_reset
         )
@@ -228,18 +257,18 @@ def _spikingjelly(module: Any) -> NeuronModule:
 
 def _rockpool(module: Any) -> NeuronModule:
     if float(module.noise_std):
-        raise NotSupported("a neuron with Rockpool's `noise_std`")
+        raise NotSupported("a neuron with Rockpool's `noise_std`", "set it to 0")
 
     def time_setter(name: str) -> DecaySetter:
         return _setter(module, name, lambda decay: -module.dt / np.log(decay))
 
-    if _is_a(module, "ExpSynTorch"):
+    if is_a(module, "ExpSynTorch"):
         synapse = conventions.rockpool_synapse(np.exp(-module.dt / as_floats(module.tau)))
         return NeuronModule(synapse, "batch first", dt=module.dt, decay_setters={"v": time_setter("tau")})
 
     threshold = as_floats(module.threshold)
     more: dict[str, Any] = {"bias": as_floats(module.bias), "most_spikes": int(module.max_spikes_per_dt)}
-    if _is_a(module, "LIFNeuronTorch"):
+    if is_a(module, "LIFNeuronTorch"):
         neuron = conventions.rockpool(np.exp(-module.dt / as_floats(module.tau_mem)), threshold, **more)
         return NeuronModule(neuron, "batch first", dt=module.dt, decay_setters={"v": time_setter("tau_mem")})
 
@@ -256,6 +285,7 @@ def _rockpool(module: Any) -> NeuronModule:
     return NeuronModule(
         conventions.rockpool(as_floats(module.alpha), threshold, beta=beta if has_one_current else None, **more),
         "batch first",
+        membranes=lambda _: [module._record_dict.get("vmem")],
         feedback=_through(module.w_rec.T if module.w_rec.any() else None),
         synapses=None if has_one_current else conventions.rockpool_synapse(beta),
         dt=module.dt,
@@ -265,6 +295,8 @@ def _rockpool(module: Any) -> NeuronModule:
 
 _CLASSES = {
     ("snntorch", _snntorch): "Leaky RLeaky Synaptic RSynaptic Lapicque Alpha",
+    ("snntorch", _snntorch_parallel): "LeakyParallel",
+    ("norse", _norse_encoder): "ConstantCurrentLIFEncoder",
     ("norse", _norse): (
         "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell IAFCell IAF "
         "LSNNCell LSNN LSNNRecurrentCell LSNNRecurrent LIFRefracCell LIFRefracRecurrentCell"
@@ -280,6 +312,5 @@ _OTHER_NEURONS = {
     *(("norse", name) for name in ("SNNCell", "SNN", "SNNRecurrentCell", "SNNRecurrent")),
     ("sinabs", "StatefulLayer"),
     ("spikingjelly", "BaseNode"),
-    ("spikingjelly", "NonSpikingBaseNode"),
     ("rockpool", "LIFBaseTorch"),
 }

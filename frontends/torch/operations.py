@@ -5,6 +5,7 @@ linear map of its operands, or a maximum of them.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -15,14 +16,16 @@ from scipy import sparse
 
 from axonc.compiler.ir.convolution import Convolution, convolution, pooling
 from axonc.compiler.ir.types import Array
-from axonc.compiler.transforms.fold import Filter, Linear, Matrix, Scaling
+from axonc.compiler.transforms.fold import Filter, Linear, Matrix, Scaling, as_matrix
 from axonc.frontends.torch.provenance import (
+    MOVE_IT_OUT,
     Feed,
     Frames,
     Mapping,
     MaxPooling,
     Readout,
     Tensor,
+    Unsupported,
     as_floats,
     steps_in,
 )
@@ -38,6 +41,7 @@ MOVING = {
     *("flatten", "flip", "index_select", "moveaxis", "movedim", "narrow", "permute", "repeat", "repeat_interleave"),
     *("reshape", "reshape_as", "roll", "select", "split", "squeeze", "stack", "swapaxes", "t", "tile", "transpose"),
     *("unbind", "unflatten", "unsqueeze", "view", "view_as", "pad", "pixel_shuffle", "pixel_unshuffle"),
+    *("channel_shuffle", "hstack", "vstack"),
 }
 # The result does not depend on the numbers of its arguments.
 FRESH = {"empty_like", "full_like", "ones_like", "zeros_like", "new_empty", "new_full", "new_ones", "new_zeros"}
@@ -47,11 +51,16 @@ _MOST_PROBED = 1 << 14  # inputs of a map that is found by trying each of them
 
 
 class NotSupported(Exception):
-    """The reason, worded to follow "the module's output depends on ..."."""
+    """The reason is worded to follow "the module's output depends on ..."."""
+
+    def __init__(self, reason: str, help: str = MOVE_IT_OUT) -> None:
+        self.origin = Unsupported(reason, help)
 
 
 class Recorder(Protocol):
     """What an operation needs of the tracer."""
+
+    steps: int  # of the sample
 
     def tags_of(self, tensor: Any) -> Tensor | None: ...
 
@@ -100,6 +109,17 @@ def _dense(recorder: Recorder, call: Call) -> Tensor:
     return recorder.result(frames, call.result.shape, origin)
 
 
+def _einsum(recorder: Recorder, call: Call) -> Tensor:
+    """A dense layer on the last axis, as in "bti,io->bto"."""
+    equation, *operands = call.args
+    terms = re.fullmatch(r"([\w.]*)(\w),(\w\w)->\1(\w)", str(equation).replace(" ", ""))
+    if not terms or len(operands) != 2 or terms[2] == terms[4] or set(terms[3]) != {terms[2], terms[4]}:
+        raise NotSupported(f"einsum of '{equation}'", "write it as a Linear layer")
+    signal, weights = operands
+    by_output = weights if terms[3][0] == terms[4] else weights.T
+    return _dense(recorder, call._replace(name="linear", args=(signal, by_output)))
+
+
 def _image_frames(tags: Tensor, spatial_axes: int) -> Frames:
     """Of an operation on the last axes: the channels, and then those of space."""
     frames = Frames([tags], features=range(-spatial_axes - 1, 0))
@@ -125,6 +145,32 @@ def _convolution(recorder: Recorder, call: Call) -> Tensor:
         bias = np.repeat(as_floats(bias), geometry.places)
     origin = Mapping([recorder.feed(frames, tags)], partial(Filter, geometry), bias, kernel)
     return recorder.result(frames, call.result.shape, origin)
+
+
+def _transposed_convolution(recorder: Recorder, call: Call) -> Tensor:
+    """Its matrix is the transpose of that of the convolution which leads from its output to its input."""
+    tags = _operand(recorder, call)
+    kernel = call.argument(1, "weight")
+    frames = _image_frames(tags, kernel.ndim - 2)
+    out_shape = frames.features_of(call.result.shape)
+    geometry = convolution(
+        out_shape,
+        tuple(kernel.shape),
+        stride=call.argument(3, "stride", 1),
+        padding=call.argument(4, "padding", 0),
+        dilation=call.argument(7, "dilation", 1),
+        groups=call.argument(6, "groups", 1),
+    )
+    if geometry.out_shape != frames.shape:
+        raise NotSupported(f"{call.name} with an output_padding as large as its stride")
+    bias = call.argument(2, "bias")
+    if bias is not None:
+        bias = np.repeat(as_floats(bias), math.prod(out_shape[1:]))
+
+    def make(weights: Array) -> Linear:
+        return Matrix(as_matrix(Filter(geometry, weights)).T.tocsr())
+
+    return recorder.result(frames, call.result.shape, Mapping([recorder.feed(frames, tags)], make, bias, kernel))
 
 
 def _spatial_axes(call: Call) -> int:
@@ -205,6 +251,8 @@ def _scaled_and_shifted(recorder: Recorder, call: Call, tags: Tensor, factor: An
     shift = torch.as_tensor(shift, dtype=torch.float64).broadcast_to(shape)
     tags = tags.broadcast_to(shape)
     frames = Frames([tags], constant=factor + shift)
+    if not frames.is_alike_in_all(factor) or not frames.is_alike_in_all(shift):
+        raise NotSupported("a factor or a term that changes from step to step or from trial to trial, as noise does")
     factors = as_floats(frames.latest(factor)).ravel()
     bias = as_floats(frames.latest(shift)).ravel()
     is_uniform = not bias.any() and (factors == factors[0]).all()
@@ -268,9 +316,10 @@ def _reduced_axes(call: Call, tags: Tensor) -> list[int]:
     return sorted(int(axis) % tags.ndim for axis in np.ravel(axes))
 
 
-def _is_time(tags: Tensor, axis: int) -> bool:
-    steps = steps_in(tags)
-    return bool((steps.select(axis, -1) != steps.select(axis, 0)).any())
+def _is_time(recorder: Recorder, tags: Tensor, axis: int) -> bool:
+    """Whether the axis runs through all the steps. One that has only some of them holds delayed copies."""
+    steps = steps_in(tags).movedim(axis, -1).sort().values
+    return bool(steps.shape[-1] == recorder.steps and (steps == torch.arange(recorder.steps)).all())
 
 
 def _sum_or_mean(recorder: Recorder, call: Call) -> Tensor:
@@ -278,9 +327,10 @@ def _sum_or_mean(recorder: Recorder, call: Call) -> Tensor:
     tags = _operand(recorder, call)
     axes = _reduced_axes(call, tags)
     factor = 1.0
-    for axis in [axis for axis in axes if _is_time(tags, axis)]:
+    time_axes = [axis for axis in axes if _is_time(recorder, tags, axis)]
+    for axis in time_axes:
         factor *= tags.shape[axis] if call.name == "sum" else 1
-        tags = tags.narrow(axis, -1, 1)
+        tags = tags.amax(axis, keepdim=True)
     frames = Frames([tags], features=axes)
     kept_shape = [1 if axis in axes else size for axis, size in enumerate(tags.shape)]
     outputs = np.arange(math.prod(frames.features_of(kept_shape))).reshape(frames.features_of(kept_shape))
@@ -292,16 +342,16 @@ def _sum_or_mean(recorder: Recorder, call: Call) -> Tensor:
         return Matrix(sparse.csr_array((np.full(output_of.size, factor), (output_of, np.arange(output_of.size)))))
 
     scale = factor if outputs.size == output_of.size else None
-    origin = Mapping([recorder.feed(frames, tags)], make, scale=scale)
+    origin = Mapping([recorder.feed(frames, tags)], make, scale=scale, is_over_time=bool(time_axes))
     return recorder.result(frames, kept_shape, origin).reshape(call.result.shape)
 
 
 def _highest(recorder: Recorder, call: Call) -> Tensor:
     tags = _operand(recorder, call)
     axes = _reduced_axes(call, tags)
-    if len(axes) != 1 or not _is_time(tags, axes[0]):
-        raise NotSupported(f"{call.name} over neurons")
-    return _readout(recorder, call, tags.select(axes[0], -1)).reshape(call.result.shape)
+    if len(axes) != 1 or not _is_time(recorder, tags, axes[0]):
+        raise NotSupported(f"{call.name} over neurons, or over only some of the steps")
+    return _readout(recorder, call, tags.amax(axes[0])).reshape(call.result.shape)
 
 
 def _readout(recorder: Recorder, call: Call, tags: Tensor | None = None) -> Tensor:
@@ -318,6 +368,8 @@ def _in_every_rank(*names: str) -> list[str]:
 COMPUTING: dict[str, Callable[[Recorder, Call], Tensor]] = {
     **dict.fromkeys(("linear", "matmul", "mm"), _dense),
     **dict.fromkeys(_in_every_rank("conv"), _convolution),
+    **dict.fromkeys(_in_every_rank("conv_transpose"), _transposed_convolution),
+    "einsum": _einsum,
     **dict.fromkeys([*_in_every_rank("avg_pool", "adaptive_avg_pool", "lp_pool"), "interpolate"], _linear_pooling),
     **dict.fromkeys(_in_every_rank("max_pool", "adaptive_max_pool"), _max_pooling),
     **dict.fromkeys(("add", "radd", "sub", "rsub"), _sum_or_difference),

@@ -31,6 +31,7 @@ MOST_STEPS = (1 << _STEP_BITS) - 2
 MOST_TRIALS = (1 << (63 - _ELEMENT_BITS - _STEP_BITS)) - 1
 UNKNOWN_TRIAL = MOST_TRIALS  # of the result of a function that axonc cannot follow
 TIMELESS = -1  # the step of an input that is the same in every step
+MOVE_IT_OUT = "move that out of the module, if it only prepares the input or reads the output"
 
 
 def frames_of(trials: Tensor, steps: Tensor) -> Tensor:
@@ -105,6 +106,7 @@ class Mapping:
     bias: Array | None = None
     weights: Tensor | None = None  # the module's own tensor, or a view of it
     scale: float | None = None  # if all that it does is to multiply every element by this
+    is_over_time: bool = False  # whether it stands for a sum over all steps, which is its mean over them
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +128,7 @@ class Unsupported:
     """It is an error only if the output depends on it, so that a module may compute statistics on the side."""
 
     reason: str
+    help: str = MOVE_IT_OUT
 
 
 @dataclass(eq=False)
@@ -216,6 +219,10 @@ class Frames:
 
     def features_of(self, shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(shape[axis] for axis in self.feature_axes) or (1,)
+
+    def is_alike_in_all(self, constant: Tensor) -> bool:
+        """Whether a tensor of the operands' shape has the same features in every frame."""
+        return not any(_varies(constant, axis) for axis in range(constant.ndim) if axis not in self.feature_axes)
 
     def latest(self, tensor: Tensor) -> Tensor:
         """The features of a tensor of the operands' shape, in the latest frame."""

@@ -40,6 +40,11 @@ from axonc.frontends.torch.provenance import (
 
 _LIBRARIES = {"torch", "axonc", *FRAMEWORKS}  # an error points at the innermost line outside these
 _IN_PLACE_OPERATORS = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "truediv", "idiv": "div"}
+_IN_PLACE_METHODS = {"add_", "sub_", "mul_"}
+_COMPARISONS = {"gt", "ge", "lt", "le", "heaviside"}
+_FIRST_PARAMETERS = ("input", "tensors")  # the names that PyTorch's functions give their first argument
+_USE_ITS_VOLTAGE = "use its spikes or its voltage; output=N chooses among the module's results"
+_USE_KNOWN_NEURONS = "use a framework's class of neurons, and keep it in an attribute or an nn.ModuleList"
 # The methods by which a module may be run. Those of SpikingJelly fix how the input is laid out, whatever its step mode.
 _AXES_BY_METHOD: dict[str, Axes | None] = {
     "forward": None,
@@ -78,7 +83,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self.values = Values()
         self.layers: dict[Any, Layer] = {}
         self._trials = trials
-        self._steps = steps
+        self.steps = steps
         self._tags = WeakIdKeyDictionary()
         self._is_paused = False
         self._modules: list[str] = []  # the names of those whose forward is running
@@ -126,9 +131,12 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = function(*args, **kwargs)
         if self._is_paused:
-            return result
+            return function(*args, **kwargs)
+        operands = self._as_before_the_call(function, args)
+        result = function(*args, **kwargs)
+        args = operands or tuple(kwargs[key] for key in _FIRST_PARAMETERS if key in kwargs)
+        kwargs = {key: value for key, value in kwargs.items() if key not in _FIRST_PARAMETERS}
         # A property, such as `x.T`, arrives as its getter.
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
         results = list(tensors_in(args[0] if name == "__setitem__" else result))
@@ -145,6 +153,14 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 self.tag(tensor, tags)
         return result
 
+    def _as_before_the_call(self, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`constant += signal` overwrites the constant, whose numbers are still needed."""
+        name = function.__name__
+        is_in_place = name.strip("_") in _IN_PLACE_OPERATORS or name in _IN_PLACE_METHODS
+        if is_in_place and args[0] not in self._tags:
+            return args[0].clone(), *args[1:]
+        return args
+
     def _tags_of_results(
         self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: list[Tensor]
     ) -> list[Tensor]:
@@ -160,11 +176,13 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 return self._moved(name, function, args, kwargs)
             plain_name = name.strip("_")
             plain_name = _IN_PLACE_OPERATORS.get(plain_name, plain_name)
+            if plain_name in _COMPARISONS:
+                raise NotSupported("a threshold outside the neurons that axonc knows", _USE_KNOWN_NEURONS)
             if plain_name not in operations.COMPUTING or not args:
                 raise NotSupported(f"the function {plain_name}, which axonc cannot put between neurons")
             return [operations.COMPUTING[plain_name](self, Call(plain_name, function, args, kwargs, results[0]))]
         except NotSupported as refusal:
-            return [self._unsupported(str(refusal), tensor.shape) for tensor in results]
+            return [self._unsupported(refusal.origin, tensor.shape) for tensor in results]
 
     def _tags_or_constants(self, tensor: Tensor) -> Tensor:
         return self._tags[tensor] if tensor in self._tags else torch.zeros(tensor.shape, dtype=torch.int64)
@@ -181,9 +199,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             tags = [self._tags_or_constants(tensor) for tensor in moved]
         return list(tensors_in(function(tags, *others, **kwargs)))
 
-    def _unsupported(self, reason: str, shape: Sequence[int]) -> Tensor:
-        value = self.values.at((self._place, reason), self._name(), (1,), self._span())
-        value.origin = Unsupported(reason)
+    def _unsupported(self, origin: Unsupported, shape: Sequence[int]) -> Tensor:
+        value = self.values.at((self._place, origin.reason), self._name(), (1,), self._span())
+        value.origin = origin
         frame = frames_of(torch.tensor(UNKNOWN_TRIAL), torch.tensor(TIMELESS))
         return value.tags(frame, ()).expand(tuple(shape))
 
@@ -245,20 +263,22 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 result = call()
                 self._place = place
                 for tensor in tensors_in(result):
-                    self.tag(tensor, self._unsupported(str(refusal), tensor.shape))
+                    self.tag(tensor, self._unsupported(refusal.origin, tensor.shape))
                 return result
         if neurons is None:
             return call()
 
         layer = self.layers.setdefault(place, Layer(self._name() or "neurons", self._span(), neurons))
         given = next(tensors_in(arguments))
+        if neurons.held_for:
+            given = given.expand(neurons.held_for, *given.shape)
         driven = neurons.drive(given) if neurons.drive else given
         with self.paused():
             steps = self._take_input(layer, driven)
             result = call()
             spikes = self._tag_results(place, layer, result, steps)
         layer.steps += steps
-        if neurons.feedback and layer.steps == self._steps:
+        if neurons.feedback and layer.steps == self.steps:
             layer.feeds.append(self._feedback(place, neurons, spikes))
         return result
 
@@ -268,8 +288,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         trials, steps, *shape = tags.shape
         if trials != self._trials:
             raise WrongCall(f"'{layer.name}' gets {trials:,} trials, and the sample has {self._trials:,}")
-        if layer.steps + steps > self._steps:
-            raise WrongCall(f"'{layer.name}' runs for more than the sample's {self._steps:,} steps")
+        if layer.steps + steps > self.steps:
+            raise WrongCall(f"'{layer.name}' runs for more than the sample's {self.steps:,} steps")
         require_in_order(layer, tags)
         layer.feeds = [self.values.feed(tags[-1, -1], tuple(shape) or (1,), layer.steps + steps - 1)]
         return int(steps)
@@ -297,7 +317,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         other_states = [tensor for tensor in tensors_in(result) if tensor is not output]
         self._place = place
         for tensor in other_states:
-            self.tag(tensor, self._unsupported(f"a state of '{layer.name}' other than its voltage", tensor.shape))
+            other_state = Unsupported(f"a state of '{layer.name}' other than its voltage", _USE_ITS_VOLTAGE)
+            self.tag(tensor, self._unsupported(other_state, tensor.shape))
         membrane_tags = value_of(is_membrane=True).tags(frames, shape)
         for membrane in tensors_in(layer.module.membranes(result)):
             if axes != "one step" and membrane.shape == membrane_tags[:, -1].shape:

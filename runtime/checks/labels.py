@@ -76,7 +76,7 @@ def outputs(network: Network) -> list[str]:
 
 
 def scores(population: Population, recording: Recording) -> Array | None:
-    """[trial, neuron]: spike counts, or for a population that never spikes the mean of its first recorded state."""
+    """[trial, neuron], by its default readout: of its spikes, or else of its first recorded state."""
     return read_out(population, recording, chosen_readout(population, None), recording.lengths)
 
 

@@ -13,7 +13,8 @@ OF_VOLTAGE = ("mean", "last", "highest")
 
 
 def chosen_readout(output: Population, readout: str | None) -> str:
-    """By default, the count of an output that fires, and the mean of one that does not."""
+    """By default the model's own, or else the count of an output that fires, and the mean of one that does not."""
+    readout = output.readout if readout is None else readout
     fires = output.model.spike is not None
     if readout is None:
         return "count" if fires else "mean"

@@ -222,6 +222,51 @@ def test_one_dimension_and_voting():
     assert_reads(module, time_first, (2, 12))
 
 
+BETWEEN = {
+    "transposed": lambda: strong(nn.ConvTranspose2d(4, 2, 3, 2, 1, output_padding=1), 1),
+    "transposed in groups": lambda: strong(nn.ConvTranspose2d(4, 6, (2, 3), (1, 2), groups=2, dilation=2), 1),
+    "shuffled channels": lambda: nn.ChannelShuffle(2),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_the_layers_of_decoders(between):
+    assert_reads(nn.Sequential(BETWEEN[between](), snn.Leaky(0.8, init_hidden=True)), step_by_step, (4, 3, 3))
+
+
+DENSE_LAYERS = {
+    "einsum": lambda x, weight: torch.einsum("bi,oi->bo", x, weight),
+    "einsum, transposed": lambda x, weight: torch.einsum("...i, io -> ...o", x, weight.T),
+    "added in place": lambda x, weight: torch.full((len(x), 8), 0.1).add_(x @ weight.T),
+    "keywords": lambda x, weight: F.linear(input=torch.cat(tensors=[x[:, 2:], x[:, :2]], dim=1), weight=weight),
+}
+
+
+@pytest.mark.parametrize("written", DENSE_LAYERS)
+def test_other_ways_to_write_a_dense_layer(written):
+    class Module(TwoLayers):
+        def forward(self, x):
+            return self.lif1(DENSE_LAYERS[written](x, self.fc1.weight))[0]
+
+    assert_reads(Module(), step_by_step)
+
+
+def test_time_as_the_last_axis():
+    class TimeLast(LoopInside):
+        def forward(self, x):
+            return super().forward(x.permute(2, 0, 1))[0].permute(1, 2, 0)
+
+    assert_reads(TimeLast(), lambda module, sample: module(sample.mT).mT)
+
+
+@pytest.mark.slow
+def test_a_compiled_module():
+    module = LoopInside()
+    network = axonc.from_torch(torch.compile(module), spikes(6, seed=1))
+    expected = time_first(module, spikes(6)).detach().numpy()
+    np.testing.assert_array_equal(ours(network, spikes(6), engine="reference"), expected)
+
+
 def test_the_module_is_left_as_it_was():
     class Resetting(nn.Sequential):
         def forward(self, x):

@@ -203,3 +203,40 @@ def test_spikingjelly_fires_on_a_tie():
 def test_rockpool(make):
     module = Sequential(rockpool.LinearTorch((6, 6), has_bias=True), make())
     assert_reads(module, lambda module, sample: module(sample)[0])
+
+
+def test_rockpools_recorded_voltage():
+    class Voltage(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = Sequential(rockpool.LinearTorch((6, 5)), rockpool.LIFTorch(5, tau_syn=0.003))
+
+        def forward(self, x):
+            return self.layers(x, record=True)[2]["1_LIFTorch"]["vmem"]
+
+    assert_reads(Voltage(), lambda module, sample: module(sample))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_snntorchs_parallel_neurons(bias):
+    assert_reads(snn.LeakyParallel(6, 5, beta=each(0.5, 0.9), bias=bias, threshold=0.3), time_first)
+
+
+def test_norses_encoder_of_constant_currents():
+    def images(*shape, seed):
+        return torch.rand(TRIALS, 1, *shape, generator=torch.Generator().manual_seed(seed)).expand(-1, STEPS, *shape)
+
+    parameters = norse.LIFParameters(v_th=torch.tensor(0.3), v_leak=torch.tensor(0.1), v_reset=torch.tensor(-0.1))
+    module = norse.SequentialState(norse.ConstantCurrentLIFEncoder(STEPS, parameters), dense(), norse.LI())
+    assert_reads(module, lambda module, sample: module(sample[:, 0])[0].transpose(0, 1), make=images)
+
+
+def test_norses_recurrent_sequential():
+    def run(module, sample):
+        state, outputs = None, []
+        for step in range(STEPS):
+            output, state = module(sample[:, step], state)
+            outputs.append(output)
+        return torch.stack(outputs, 1)
+
+    assert_reads(norse.RecurrentSequential(dense(6, 6, gain=2), norse.LIFCell()), run)

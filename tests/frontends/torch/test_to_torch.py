@@ -9,6 +9,7 @@ import snntorch as snn
 import torch
 from sinabs.activation import SingleSpike
 from torch import nn
+from torch.nn.utils import prune
 
 import axonc
 from support.frameworks import dense, ours, spikes, strong
@@ -78,3 +79,45 @@ def test_weights_that_are_multiplied_together_are_left_with_a_warning():
     with pytest.warns(axonc.AxoncWarning, match="mixes several"):
         rounded = axonc.to_torch(module, spikes(6), "loihi")
     assert torch.equal(rounded[0].weight, module[0].weight)
+
+
+def one_layer(change=lambda layer: layer):
+    torch.manual_seed(0)
+    return nn.Sequential(change(dense()), snn.Leaky(0.9, init_hidden=True))
+
+
+def pruned(layer):
+    return prune.l1_unstructured(layer, "weight", 0.4)
+
+
+@pytest.mark.parametrize("change", [pruned, nn.utils.parametrizations.weight_norm])
+def test_weights_that_a_layer_computes_are_rounded_at_their_source(change):
+    module = one_layer(change)
+    plain = one_layer()
+    plain[0].weight.data = module[0].weight.detach().clone()
+    expected = axonc.to_torch(plain, spikes(6), "loihi")[0].weight
+    assert not torch.allclose(expected, plain[0].weight)
+
+    module.load_state_dict(axonc.to_torch(module, spikes(6), "loihi").state_dict())
+    module(spikes(6)[:, 0])
+    torch.testing.assert_close(module[0].weight, expected)
+
+
+def test_weights_that_cannot_be_written_back_are_named():
+    class Positive(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight.abs())
+
+    with pytest.warns(axonc.AxoncWarning, match="computes the weights of '0' anew"):
+        axonc.to_torch(one_layer(lambda _: Positive(6, 5)), spikes(6), "loihi")
+
+
+@pytest.mark.parametrize("trained_trials", [0, 7])
+def test_a_sinabs_model_loads_the_copy_whatever_its_batch_size(trained_trials):
+    torch.manual_seed(0)
+    module = nn.Sequential(dense(), sl.IAFSqueeze(batch_size=7, spike_fn=SingleSpike))
+    if trained_trials:
+        module(spikes(6, trials=trained_trials).flatten(0, 1))
+    rounded = axonc.to_torch(module, spikes(6), "upmem")
+    module.load_state_dict(rounded.state_dict())
+    assert rounded[1].batch_size == 7 and torch.equal(module[0].weight, rounded[0].weight)
