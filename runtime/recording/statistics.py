@@ -50,12 +50,20 @@ def _within(spikes: Array, neurons: range, steps: range) -> Array:
 
 def unmatched_spikes(first: Array, second: Array) -> Iterator[tuple[Array, Array]]:
     """Block by block, the rows of (trial, step, neuron) that one run has more often than the other, and by how many."""
+    for keys, surplus, shape in _unmatched_keys(first, second):
+        yield np.column_stack(np.unravel_index(keys, shape)), surplus
+
+
+def _unmatched_keys(first: Array, second: Array) -> Iterator[tuple[Array, Array, tuple[int, int, int]]]:
+    """The same, with each row as its place in an array of the given shape."""
     for ours, theirs in spike_blocks((first, second)):
         if np.array_equal(ours, theirs):
             continue
-        shape = [max(ours[:, axis].max(initial=0), theirs[:, axis].max(initial=0)) + 1 for axis in range(3)]
+        trials, steps, size = (
+            int(max(ours[:, axis].max(initial=0), theirs[:, axis].max(initial=0))) + 1 for axis in range(3)
+        )
         # Each spike becomes a number, whose last bit says which run has it. A stable sort only merges the two lists.
-        tagged = [2 * np.ravel_multi_index(tuple(rows.T), shape) + run for run, rows in enumerate((ours, theirs))]
+        tagged = [rows @ (2 * np.array([steps * size, size, 1])) + run for run, rows in enumerate((ours, theirs))]
         merged = np.sort(np.concatenate(tagged), kind="stable")
         keys = merged >> 1
         # A spike counts +1 in one run and -1 in the other, so that matching spikes cancel.
@@ -63,15 +71,15 @@ def unmatched_spikes(first: Array, second: Array) -> Iterator[tuple[Array, Array
         balance = np.cumsum(1 - 2 * (merged & 1))[last_of_key]
         surplus = abs(np.diff(balance, prepend=0))
         (unmatched,) = surplus.nonzero()
-        yield np.column_stack(np.unravel_index(keys[last_of_key[unmatched]], shape)), surplus[unmatched]
+        yield keys[last_of_key[unmatched]], surplus[unmatched], (trials, steps, size)
 
 
 def coincidence(first: Array, second: Array) -> tuple[float, int | None]:
     """The share of spikes that both runs have on the same step and neuron, and the earliest step with any other."""
     unmatched = 0
     differing_steps = []  # the earliest of each block
-    for rows, surplus in unmatched_spikes(first, second):
+    for keys, surplus, (_, steps, size) in _unmatched_keys(first, second):
         unmatched += int(surplus.sum())
-        differing_steps.append(int(rows[:, 1].min()))
+        differing_steps.append(int((keys // size % steps).min()))
     share = 1 - unmatched / max(len(first) + len(second), 1)
     return share, min(differing_steps, default=None)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from axonc.compiler.ir.network import SPIKES, Population
+from axonc.compiler.ir.network import Population
 from axonc.compiler.ir.types import Array
 from axonc.runtime.checks.fidelity.check import MARGIN, SUM_MARGIN, Check, Run, exceeds
 from axonc.runtime.checks.labels import NO_ANSWER, answers, scores
@@ -19,7 +19,7 @@ _SCRAMBLED_MARGIN = 1.25  # runs that chaos has scrambled are about equally far 
 def mean_rate(population: Population, recording: Recording) -> float:
     """In Hz."""
     name = population.name
-    count = recording.counts[name].sum() if population.model.is_source else len(recording[f"{name}.{SPIKES}"])
+    count = recording.counts[name].sum() if population.model.is_source else recording.spike_totals[name]
     return float(count / (recording.trials * recording.steps * recording.dt * population.size))
 
 
@@ -44,11 +44,13 @@ class SourceRateCheck(Check[float]):
 
 
 class CountDeviation(NamedTuple):
+    """The figures that take long to find are None where nothing reads them."""
+
     rate: float  # Hz
     gained: int  # spikes in all; negative for a loss
-    miscounted: int  # the spikes that neurons gain or lose in a trial, summed
-    moved: float  # the spikes that only one of the two runs has on that step and neuron
-    by_neuron: Array  # each neuron's spikes, over all trials
+    moved: Any = None  # the spikes that only one of the two runs has on that step and neuron
+    miscounted: Any = None  # the spikes that neurons gain or lose in a trial, summed
+    by_neuron: Any = None  # each neuron's spikes, over all trials
 
 
 class _CountCheck(Check[CountDeviation]):
@@ -59,16 +61,13 @@ class _CountCheck(Check[CountDeviation]):
         self._total = int(self._counts.sum())
 
     def measure(self, run: Run) -> CountDeviation:
-        counts = run.counts(self.population)
-        total = int(counts.sum())
+        found = self.measure_later_twin(run)
         same_step, _ = run.coincidence(self.population, self.written)
-        return CountDeviation(
-            rate=mean_rate(self._population, run.recording),
-            gained=total - self._total,
-            miscounted=int(abs(counts - self._counts).sum()),
-            moved=(1 - same_step) * (total + self._total),
-            by_neuron=counts.sum(axis=0),
-        )
+        return found._replace(moved=(1 - same_step) * (2 * self._total + found.gained))
+
+    def measure_later_twin(self, run: Run) -> CountDeviation:
+        total = run.recording.spike_totals[self.population]
+        return CountDeviation(mean_rate(self._population, run.recording), gained=total - self._total)
 
     def _most_excused(self, twins: Sequence[CountDeviation]) -> float:
         """The most spikes that the twins can excuse, however far they stray.
@@ -80,7 +79,7 @@ class _CountCheck(Check[CountDeviation]):
         if not twins:
             return 0.0
         trains = np.count_nonzero(self._counts > 1)
-        return min(twins[0].moved, twins[1].moved) + trains
+        return float(min(twins[0].moved, twins[1].moved) + trains)
 
 
 class RateCheck(_CountCheck):
@@ -110,6 +109,11 @@ class RateCheck(_CountCheck):
 
 class NeuronCheck(_CountCheck):
     """Each neuron's spikes: whether many neurons are somewhat off, or any one is far off."""
+
+    def measure_later_twin(self, run: Run) -> CountDeviation:
+        counts = run.counts(self.population)
+        miscounted = int(abs(counts - self._counts).sum())
+        return super().measure_later_twin(run)._replace(miscounted=miscounted, by_neuron=counts.sum(axis=0))
 
     def fault(self, found: CountDeviation, twins: Sequence[CountDeviation]) -> str | None:
         written = self._counts.sum(axis=0)

@@ -63,6 +63,10 @@ class Check(ABC, Generic[Deviation]):
     def measure(self, run: Run) -> Deviation:
         """How far a run, on a chip or of a twin, is from the model's."""
 
+    def measure_later_twin(self, run: Run) -> Deviation:
+        """For the twins after the first pair, of which a check may need fewer figures."""
+        return self.measure(run)
+
     @abstractmethod
     def fault(self, found: Deviation, twins: Sequence[Deviation]) -> str | None:
         """What is wrong with the chip's run, as words to follow the population's name.

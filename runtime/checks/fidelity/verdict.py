@@ -174,7 +174,8 @@ def _consult_twins(cases: Sequence[_Case], run_twin: RunTwin, perturbation: Pert
         if first is None or second is None:
             continue
         for check, twins in {case.check: case.twins for case in cases}.items():
-            twins += check.measure(first), check.measure(second)
+            measure = check.measure_later_twin if twins else check.measure
+            twins += measure(first), measure(second)
 
 
 def _summary(
