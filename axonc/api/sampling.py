@@ -9,7 +9,6 @@ from axonc.compiler.diagnostics import InputError
 from axonc.frontends.arrays import load_array
 from axonc.frontends.builder.values import checks
 from axonc.frontends.builder.values.units import PURE, TIME, split
-from axonc.frontends.language import parse_duration
 from axonc.frontends.spike_files import SUFFIXES, SpikeFile
 from axonc.runtime.inputs.events import MICROSECOND
 from axonc.runtime.inputs.samples import Samples
@@ -42,6 +41,8 @@ def samples(
 
 def _seconds(width: Any) -> float:
     if isinstance(width, str):
+        from axonc.frontends.language import parse_duration  # the parser takes long to import
+
         mistake = InputError(f"a bin is a time of a microsecond or more, such as 1ms, not '{width}'")
         if "step" in width:
             raise mistake

@@ -56,6 +56,8 @@ def fold(first: Linear, second: Linear) -> Linear:
             folded = _with_scaled_outputs(first, factors)
         case Filter(), Filter():
             folded = _one_filter(first, second)
+        case Filter(), Matrix(np.ndarray() as weights):
+            folded = _dense_after_pooling(first, weights)
     return folded or Matrix(as_matrix(second) @ as_matrix(first))
 
 
@@ -87,6 +89,21 @@ def as_matrix(linear: Linear) -> Any:
     weights = linear.kernel.ravel()[wiring.id // geometry.places]
     row_starts = starts(np.bincount(wiring.post, minlength=geometry.n_post))
     return sparse.csr_array((weights, wiring.pre, row_starts), (geometry.n_post, geometry.n_pre))
+
+
+def _dense_after_pooling(pooling: Filter, weights: Array) -> Matrix | None:
+    """Where no input is in two windows, each column is one of the dense layer's, scaled. That needs no SciPy."""
+    geometry = pooling.geometry
+    if geometry.expected_count > geometry.n_pre:
+        return None
+    wiring = geometry.draw(np.arange(geometry.n_post))
+    if np.bincount(wiring.pre).max(initial=0) > 1:
+        return None
+    columns = np.zeros(geometry.n_pre, np.int64)
+    factors = np.zeros(geometry.n_pre)
+    columns[wiring.pre] = wiring.post
+    factors[wiring.pre] = pooling.kernel.ravel()[wiring.id // geometry.places]
+    return Matrix(weights.take(columns, axis=1) * factors)
 
 
 def _with_scaled_inputs(part: Filter, factors: Array) -> Filter | None:

@@ -221,7 +221,7 @@ def _wiring(
     """The ends, the connector and the options of the `connect` that applies a linear map."""
     match linear:
         case Filter(geometry, kernel):
-            connector = connectors.conv(kernel, geometry.stride, geometry.sides, geometry.dilation, geometry.groups)
+            connector = connectors.laid_out_conv(geometry, kernel)
             pre = Selection(pre.population, pre.indices, geometry.in_shape)
             post = Selection(post.population, post.indices, geometry.out_shape)
             return pre, post, connector, {}

@@ -134,6 +134,9 @@ class GraphBuilder:
             return self._add(name, STEPPED, value.shape, value, neuron=SteppedNeuron(v_keep=integrator.keep))
         linear = None
         if origin.weights is not None:
+            if not origin.weights.isfinite().all():
+                message = f"the weights of '{value.name or value.span.text.strip()}' are not all finite"
+                raise InputError(message, value.span, help="check whether the training diverged")
             linear = origin.make(self._variant.weights(origin))
         elif origin.make:
             linear = origin.make(None)

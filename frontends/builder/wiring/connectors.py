@@ -358,6 +358,11 @@ def pool(window: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1) -
     return ConnectorSpec("pool", lay_out)
 
 
+def laid_out_conv(geometry: Convolution, kernel: Array) -> ConnectorSpec:
+    """A `conv` for front ends that have checked it themselves. It keeps the kernel, which may be large, uncopied."""
+    return ConnectorSpec("conv", lambda pre, post: _shared(geometry, kernel.shape, kernel))
+
+
 def _shared(geometry: Convolution, shape: tuple[int, ...], weight: Any = None) -> SynapseLayout:
     return SynapseLayout(lambda _: geometry, repr(geometry), shape, weight, index=geometry.entry)
 

@@ -28,6 +28,16 @@ def test_two_convolutions_fold_exactly_and_often_stay_shared():
     assert 30 < shared < 100
 
 
+@pytest.mark.parametrize(("window", "stride", "padding"), [(2, 2, 0), (2, 3, 1), (3, 2, 0), (2, 1, 0)])
+def test_a_dense_layer_after_pooling(window, stride, padding):
+    random = np.random.default_rng(3)
+    geometry = pooling((2, 7, 5), window, stride=stride, padding=padding)
+    pool = Filter(geometry, random.normal(size=geometry.kernel_shape))
+    weights = random.normal(size=(3, geometry.n_post))
+    vector = random.normal(size=geometry.n_pre)
+    assert np.allclose(apply(fold(pool, Matrix(weights)), vector), weights @ apply(pool, vector))
+
+
 def test_pooling_widens_the_next_kernel():
     pool = Filter(pooling((16, 16, 16), 2), np.ones((16, 1, 2, 2)))
     folded = fold(pool, Filter(convolution((16, 8, 8), (8, 16, 3, 3), padding=1), np.ones((8, 16, 3, 3))))

@@ -304,6 +304,13 @@ def test_what_cannot_be_read_is_named(middle, words):
         axonc.from_torch(nn.Sequential(dense(), middle(), snn.Leaky(0.9, init_hidden=True)), spikes(6))
 
 
+def test_weights_that_diverged_are_named():
+    module = nn.Sequential(nn.Conv2d(2, 3, 3), snn.Leaky(0.9, init_hidden=True))
+    module[0].weight.data[1, 0, 0, 0] = torch.nan
+    with pytest.raises(axonc.InputError, match="the weights of '0' are not all finite"):
+        axonc.from_torch(module, spikes(2, 4, 4))
+
+
 def test_a_sample_of_the_wrong_shape_is_explained():
     with pytest.raises(axonc.InputError, match="does not run on a sample") as error:
         axonc.from_torch(HeldImage(), images(6, seed=0)[:, :10])
