@@ -105,9 +105,9 @@ def mt_kahypar(matrix, parts):
     library = mtkahypar.initialize(1, False)
     context = library.context_from_preset(mtkahypar.PresetType.DEFAULT)
     context.set_partitioning_parameters(parts, 0.0, mtkahypar.Objective.KM1)
-    edges = [targets.tolist() for targets in np.split(matrix.indices, matrix.indptr[1:-1])]
+    edges = [targets.tolist() for targets in np.split(matrix.indices, matrix.indptr[1:-1]) if len(targets)]
     return np.array(
-        library.create_hypergraph(context, len(edges), len(edges), edges).partition(context).get_partition()
+        library.create_hypergraph(context, matrix.shape[0], len(edges), edges).partition(context).get_partition()
     )
 
 

@@ -15,19 +15,20 @@ Where synapses are drawn by a rule, one numbering is as good as another. `line.p
 that they have, and `slices.py` does so without drawing a synapse, on the sums of `incoming.py`.
 """
 
-from axonc.compiler.mapping.partition.bisect import neighbours_together
 from axonc.compiler.mapping.partition.chip import Chip, Needs, SlicedChip
+from axonc.compiler.mapping.partition.closeness import close_orders
 from axonc.compiler.mapping.partition.contiguous import order_by_main_destination, order_by_sources, order_within_cores
 from axonc.compiler.mapping.partition.hypergraph import HOST, Hypergraph, may_hide_structure
 from axonc.compiler.mapping.partition.incoming import IncomingLoad
 from axonc.compiler.mapping.partition.line import Overfull, balance, cut_line
-from axonc.compiler.mapping.partition.pace import StepTime, fewest_near_quickest, quickest_on
+from axonc.compiler.mapping.partition.pace import Choice, StepTime, fewest_near_quickest, hand_out, quickest_on
 from axonc.compiler.mapping.partition.search import fewest_cores, spread_over
 from axonc.compiler.mapping.partition.slices import Slices, equal_slices, even_slices, population_order, widest_slices
 
 __all__ = [
     "HOST",
     "Chip",
+    "Choice",
     "Hypergraph",
     "IncomingLoad",
     "Needs",
@@ -36,13 +37,14 @@ __all__ = [
     "Slices",
     "StepTime",
     "balance",
+    "close_orders",
     "cut_line",
     "equal_slices",
     "even_slices",
     "fewest_cores",
     "fewest_near_quickest",
+    "hand_out",
     "may_hide_structure",
-    "neighbours_together",
     "order_by_main_destination",
     "order_by_sources",
     "order_within_cores",

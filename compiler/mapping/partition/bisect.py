@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from axonc.compiler.arrays import stable_order, starts
+from axonc.compiler.arrays import starts
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.partition.hypergraph import Hypergraph
 from axonc.compiler.mapping.place.problem import scramble
@@ -23,7 +23,6 @@ _LARGEST_BISECTED = 200_000  # neurons; more are coarsened only once, and divide
 _SMALL_EDGE = 4  # pins, added to the size by which the weight of a hyperedge is shared among its links
 _LINK_STEPS = 16  # METIS takes whole weights, and a link of the mean weight gets this one
 _NEURON_STEPS = 256  # the same for a neuron
-_NEIGHBOURHOOD = 64  # neurons
 _ORDER_BITS = 20  # of the random number that gives a pin its place in its ring
 
 
@@ -69,13 +68,6 @@ class Bisector:
                 options=pymetis.Options(seed=seed + 1),
             )
         return np.asarray(part, np.int64)
-
-
-def neighbours_together(graph: Hypergraph) -> Array:
-    """All neurons, in an order in which the targets of each sender lie close. It is that of many small parts."""
-    parts = -(-graph.neurons // _NEIGHBOURHOOD)
-    bisector = Bisector(graph, np.arange(graph.neurons), stars=True)
-    return stable_order(bisector.divide(np.ones(graph.neurons), np.ones(parts)), parts)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Trades cores for time, where a cut follows from its *pace*: the longest that any core may take for a step."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from axonc.compiler import progress
@@ -38,6 +39,32 @@ def quickest_on(
         else:
             pace *= max(fill, _LEAST_STRIDE) if fill > 1 else min(fill, 1 / _LEAST_STRIDE)
     return best
+
+
+class Choice(NamedTuple):
+    """One way to cut a part of a network."""
+
+    cores: int
+    seconds: float
+
+
+def hand_out(spare: int, choices: Sequence[Sequence[Choice]]) -> list[float]:
+    """A pace for each part, such that the parts take up to so many more cores. The slowest is served first.
+
+    A part's choices take ever more cores and ever less time, from its present one on. Its pace lies halfway between the
+    time of its new choice and that of the one before, or is infinite if it gets no more cores.
+    """
+    paces = [math.inf] * len(choices)
+    steps = [(part, *pair) for part, own in enumerate(choices) for pair in pairwise(own)]
+    refused = set()
+    for part, slower, quicker in sorted(steps, key=lambda step: -step[1].seconds):
+        more = quicker.cores - slower.cores
+        if more > spare or part in refused:
+            refused.add(part)
+            continue
+        spare -= more
+        paces[part] = (slower.seconds + quicker.seconds) / 2
+    return paces
 
 
 class StepTime(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from axonc.compiler.arrays import stable_order, starts
 from axonc.compiler.ir.types import Array
-from axonc.compiler.mapping.partition import HOST, Chip, Hypergraph, Needs, neighbours_together
+from axonc.compiler.mapping.partition import HOST, Chip, Hypergraph, Needs, close_orders
 from axonc.targets.loihi.format.tables import OUTPUT_ENTRIES_PER_WORD, WORD
 from axonc.targets.loihi.hardware import DELAY_BITS
 from axonc.targets.loihi.map.cores import Problem
@@ -74,17 +74,19 @@ class LoihiChip(Chip):
         )
 
     def measure(self, core: Array) -> Array:
-        """A list of close targets takes fewer bits. So if memory is the scarcest resource, another order is tried."""
+        """A list of close targets takes fewer bits. So if memory is the scarcest resource, other orders are tried."""
         used = self._use(core)
         fill = used.sum(axis=0) / core_capacity(self._problem)[_COLUMNS]
         if self._may_reorder and fill[_MEMORY].max() == fill.max():
             self._may_reorder = False
-            given = self._order
-            self._order = neighbours_together(self.graph)
-            reordered = self._use(core)
-            if reordered[:, _MEMORY].sum() < used[:, _MEMORY].sum():
-                return reordered
-            self._order = given
+            best = self._order
+            for order in close_orders(self.graph):
+                self._order = order
+                reordered = self._use(core)
+                if reordered[:, _MEMORY].sum() < used[:, _MEMORY].sum():
+                    best = order
+                    used = reordered
+            self._order = best
         return used
 
     def _use(self, core: Array) -> Array:

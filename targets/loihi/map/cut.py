@@ -308,7 +308,7 @@ class Line:
                 raise FanOutTooLarge(self.order[too_many][by_number], entries[too_many][by_number])
             if self._holds(cut, entries):
                 return cut
-            estimate = np.minimum(np.ceil(entries * (1 + margin)), hardware.output_axons)
+            estimate = np.minimum(entries * (1 + margin), hardware.output_axons)
             np.maximum(outputs, estimate, out=outputs)
             margin = 2 * margin + _FIRST_MARGIN
             cut = self._runs(outputs, walls, pace)

@@ -21,6 +21,7 @@ from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.partition import (
     fewest_cores,
+    hand_out,
     may_hide_structure,
     population_order,
     quickest_on,
@@ -59,6 +60,7 @@ class Partition:
     parts: Sequence[CoreGroup]
     layers: Sequence[Layer] = ()  # those that are tiled
     chip: LoihiChip | None = None  # if the multilevel partitioner found it
+    pace: float = math.inf  # the seconds that a core was allowed for a mean step
 
     @cached_property
     def order(self) -> Array:
@@ -165,10 +167,19 @@ class Partitioner:
         return self._settle(problem, layers, line)
 
     def _settle(
-        self, problem: Problem, layers: Sequence[Layer], line: Line | None, pace: float = math.inf
+        self,
+        problem: Problem,
+        layers: Sequence[Layer],
+        line: Line | None,
+        pace: float = math.inf,
+        layer_paces: Sequence[float] = (),
     ) -> Partition:
-        """Cuts the line and the layers in turn, until no new cut overflows the output axons of another."""
-        tilers = {Tiler(problem, layer, pace): layer for layer in reversed(layers)}
+        """Cuts the line and the layers in turn, until no new cut overflows the output axons of another.
+
+        All keep the `pace`, and each layer also its own, if there are `layer_paces`.
+        """
+        paced = list(zip(layers, layer_paces or [pace] * len(layers), strict=True))
+        tilers = {Tiler(problem, layer, min(pace, own)): layer for layer, own in reversed(paced)}
         parts: dict[Tiler, Tiles] = {}
         cuts: list[Cut] = []  # the line's, if there is one
         to_tiles = np.zeros((2, len(problem.senders)), np.int64)  # as `CoreGroup.messages`
@@ -198,7 +209,7 @@ class Partitioner:
                 to_tiles += chosen.messages
                 parts[tiler] = chosen
                 settled = False
-        return Partition(problem, [*reversed(parts.values()), *cuts], layers)
+        return Partition(problem, [*reversed(parts.values()), *cuts], layers, pace=pace)
 
     def _untiled(self) -> Partition:
         """The best of the multilevel partition, the line with discrete axons, and the line with population axons."""
@@ -258,13 +269,22 @@ class Partitioner:
 
         line = next((part.line for part in packed.parts if isinstance(part, Cut)), None)
 
-        def cut_at(pace: float) -> Partition | None:
+        def cut_at(pace: float, layer_paces: Sequence[float] = ()) -> Partition | None:
             try:
-                return self._settle(problem, packed.layers, line, pace)
+                return self._settle(problem, packed.layers, line, pace, layer_paces)
             except (DoesNotFit, _Untileable):
                 return None
 
-        return quickest_on(cores, cut_at, lambda cut: cut.cores, guess=seconds * packed.cores / cores / 2)
+        even = quickest_on(cores, cut_at, lambda cut: cut.cores, guess=seconds * packed.cores / cores / 2)
+        if even is None:
+            return None
+
+        # Tiles come in few sizes, so cores are left over. Any layer is the slowest in some steps, and gains from them.
+        layer_paces = hand_out(cores - even.cores, [part.choices for part in even.parts if isinstance(part, Tiles)])
+        if min(layer_paces, default=math.inf) == math.inf:
+            return even
+        fuller = cut_at(even.pace, layer_paces)
+        return fuller if fuller and fuller.cores <= cores else even
 
 
 def _as_partition(problem: Problem, chip: LoihiChip, core: Array) -> Partition | None:

@@ -20,6 +20,7 @@ from axonc.compiler.arrays import ranges, stable_order, starts
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.types import Array
 from axonc.compiler.mapping.cost import Operations
+from axonc.compiler.mapping.partition import Choice
 from axonc.targets.loihi.format.tables import (
     INPUT_AXON,
     MOST_ATOMS,
@@ -81,6 +82,7 @@ class Tiles(CoreGroup):
     keys: int
     delay: int
     own_words: Array  # of the memory that each core shares, beside its output entries
+    choices: Sequence[Choice] = ()  # if they were cut for a pace: their own size, and then ever quicker ones
 
     @cached_property
     def messages(self) -> Array:
@@ -133,13 +135,16 @@ class Tiler:
         together = int(senders.atoms[leaders[0]])
         least = entries[leaders].mean() * -(-self._sizes[:, 0] // together) * self._sizes[:, 1:].prod(axis=1)
         self._keep(least <= hardware.output_axons)
+        destinations = messages[leaders].mean()
         if self._pace < math.inf:
-            seconds = self._seconds(messages[leaders].mean())
+            seconds = self._seconds(destinations)
             quickest_first = np.lexsort((seconds, self._cores(self._sizes)))
             self._keep(quickest_first[seconds[quickest_first] <= self._pace])
         while len(self._sizes):
             self._memories.clear()
             if (tiles := self._tiles(self._sizes[0].tolist(), entries)) and self.holds(tiles, entries):
+                if self._pace < math.inf:
+                    tiles.choices = self._choices(destinations)
                 return tiles
             self._keep(np.arange(len(self._sizes)) > 0)
         return None
@@ -150,6 +155,13 @@ class Tiler:
         outputs = tiles.output_entries(self._problem.senders.leader, entries)
         words = tiles.own_words + outputs / OUTPUT_ENTRIES_PER_WORD
         return bool(outputs.max() <= hardware.output_axons and words.max() <= hardware.core_words)
+
+    def _choices(self, destinations: float) -> list[Choice]:
+        """The sizes that are quicker than all before them."""
+        seconds = self._seconds(destinations)
+        quickest_so_far = np.minimum.accumulate(seconds)
+        kept = np.diff(quickest_so_far, prepend=math.inf) < 0
+        return list(map(Choice, self._cores(self._sizes[kept]).tolist(), seconds[kept].tolist()))
 
     def _keep(self, kept: Array) -> None:
         self._sizes = self._sizes[kept]
@@ -265,8 +277,13 @@ class Tiler:
         return Tiles(order, bounds, filled, len(entries), self._delay, np.array(own_words))
 
     def _drop_similar(self, words: int) -> None:
-        """The first size took too many words, so any that stores about as much would fail too."""
+        """The first size took too many words, so any that stores about as much would fail too.
+
+        A tile of fewer places is spared. Its lists have narrower gaps, and so take fewer bits for each synapse.
+        """
+        places = self._sizes[:, 1:].prod(axis=1)
         likely = self._load * words / self._load[0] <= _ESTIMATE_SLACK * self._words
+        likely |= places < places[0]
         likely[0] = True  # `cut` removes this one
         self._keep(likely)
 
