@@ -27,8 +27,6 @@ class CostModel:
     seconds: Operations
     joules: Operations
     receives_in_parallel: bool  # whether a core handles its messages while it updates its neurons
-    step_overhead: float = 0.0  # the seconds that a step takes beyond its busiest core, as for a barrier
-    chip_watts: float = 0.0  # what a chip draws whatever it does
 
     def sending_seconds(self, work: Operations) -> Array:
         """What each core takes to update its neurons and send their spikes."""
@@ -43,13 +41,6 @@ class CostModel:
         combine = np.maximum if self.receives_in_parallel else np.add
         return np.asarray(combine(self.sending_seconds(work), self.receiving_seconds(work)))
 
-    def step_seconds(self, work: Operations) -> float:
-        """The least that a step takes: it is longer where cores wait for messages, or for room to send them."""
-        return float(self.core_seconds(work).max(initial=0)) + self.step_overhead
-
     def operation_joules(self, work: Operations) -> Operations:
         """The energy of each kind of operation, over all cores."""
         return Operations(*(float(np.sum(count * price)) for count, price in zip(work, self.joules, strict=True)))
-
-    def step_joules(self, work: Operations, chips: int) -> float:
-        return float(sum(self.operation_joules(work))) + chips * self.chip_watts * self.step_seconds(work)

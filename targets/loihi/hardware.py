@@ -1,7 +1,6 @@
 """Both generations' figures, which `--machine` can override. `docs/chips/loihi.md` gives sources."""
 
 import bisect
-import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar
@@ -155,10 +154,9 @@ class Hardware:
         counts = np.bincount(self.working(looked_at) // self.cores_per_chip)
         return int(counts[counts > 0][:chips].sum())
 
-    def cost_model(self, cores: int, kind: SynapseKind = SynapseKind.SPARSE) -> CostModel:
-        """The prices of a step on so many cores, which fill their tiles and a square of chips."""
+    def cost_model(self, kind: SynapseKind = SynapseKind.SPARSE) -> CostModel:
+        """The prices of a core's work, if its synapses are of this kind."""
         prices = self.prices
-        chips_wide = math.ceil(math.sqrt(max(cores, 1) / self.cores_per_chip))
         seconds = Operations(
             updates=prices.update_seconds,
             spikes=prices.firing_update_seconds - prices.update_seconds,
@@ -172,10 +170,7 @@ class Hardware:
             sent=prices.message_joules,
             synapses=float(prices.synapse_joules_by_kind[kind]),
         )
-        barrier = prices.barrier(math.ceil(cores / self.cores_per_tile), chip_hops=2 * (chips_wide - 1))
-        return CostModel(
-            seconds, joules, receives_in_parallel=True, step_overhead=barrier, chip_watts=prices.static_watts
-        )
+        return CostModel(seconds, joules, receives_in_parallel=True)
 
     def working(self, chips: int) -> Array:
         """The working cores of the first chips, each as `chip * cores_per_chip + core`."""

@@ -78,7 +78,7 @@ def _cost(tables: Tables, rate: Array, learning: Array, traffic: _Traffic, timer
 
     prices = hardware.prices
     work = Operations(updates=len(tables.core), spikes=rate[: len(tables.core)], sent=traffic.messages)
-    spent = hardware.cost_model(len(image.site)).operation_joules(work)
+    spent = hardware.cost_model().operation_joules(work)
     saved_when_idle = timer.idle.sum() * (prices.update_joules - prices.idle_update_joules)
     joules = {
         "neurons": spent.updates + spent.spikes - saved_when_idle,

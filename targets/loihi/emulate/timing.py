@@ -42,7 +42,7 @@ class StepTimer:
         self._image = tables.image
         self._cores = len(tables.image.site)
         self._prices = tables.image.hardware.prices
-        self._model = tables.image.hardware.cost_model(self._cores)
+        self._model = tables.image.hardware.cost_model()
         self._sample = sample
         self._trial_steps = trial_steps
         self._ranks = ranks

@@ -259,7 +259,7 @@ class Line:
             received=problem.axon_rate[self.memory(start, stop).leaders].sum(),
             synapses=problem.work.synapses[neurons].sum(),
         )
-        return float(problem.hardware.cost_model(1).core_seconds(work))
+        return float(problem.hardware.cost_model().core_seconds(work))
 
     @cached_property
     def first_cut(self) -> Cut:

@@ -262,7 +262,7 @@ class Partitioner:
         if packed.chip:
             core = np.empty(problem.circuit.size, np.int64)
             core[packed.order] = packed.core_at
-            found = spread_over(packed.chip, core, cores, self.hardware.cost_model(cores), problem.work)
+            found = spread_over(packed.chip, core, cores, self.hardware.cost_model(), problem.work)
             spread = None if found is None else _as_partition(problem, packed.chip, found)
             if spread and spread.cores <= cores:
                 return spread

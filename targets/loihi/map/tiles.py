@@ -205,7 +205,7 @@ class Tiler:
         A tile of few places gets few messages, each with many synapses, so its work varies much from step to step.
         """
         problem = self._problem
-        model = problem.hardware.cost_model(1, SynapseKind.SHARED)
+        model = problem.hardware.cost_model(SynapseKind.SHARED)
         neurons = self._sizes.prod(axis=1)
         spikes = neurons * problem.neuron_rate[self.neurons].mean()
         sending = model.sending_seconds(Operations(neurons * self._width, spikes, spikes * destinations))

@@ -22,8 +22,6 @@ class Keys:
 
     key: Array  # the first key of the core's own block
     mask: Array  # matches that block
-    group_key: Array  # the first key of its group's block
-    group_mask: Array  # matches the group's block
 
 
 def allocate_keys(cores: Cores, *ranks: Array) -> Keys:
@@ -46,7 +44,7 @@ def allocate_keys(cores: Cores, *ranks: Array) -> Keys:
     base[order] = starts(block[order])[:-1]
     bits = core_bits[group]
     key = base[group] + (rank_on_site(group) << bits)
-    return Keys(key, FULL_MASK & -(1 << bits), base[group], FULL_MASK & -block[group])
+    return Keys(key, FULL_MASK & -(1 << bits))
 
 
 def z_order(x: Array, y: Array) -> Array:

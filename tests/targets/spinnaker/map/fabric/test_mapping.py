@@ -69,9 +69,10 @@ def test_large_populations_joined_all_to_all_need_few_entries():
 def test_one_key_and_mask_cover_a_group():
     group = np.array([5, 5, 5, 2, 9, 9, 5, 9, 9, 9])
     mapping = mapped(cores_of([[0]] * 10, group=group, key_bits=[6, 6, 6, 11, 3, 3, 2, 3, 3, 3]))
-    covered = mapping.key[:, None] & mapping.group_mask == mapping.group_key
-    assert (covered == (group[:, None] == group)).all()
-    assert (mapping.key - mapping.group_key)[group == 5].tolist() == [0, 64, 128, 192]
+    for number, block_bits in {5: 8, 2: 11, 9: 6}.items():
+        block = mapping.key >> block_bits
+        assert np.array_equal(block == block[group == number][0], group == number)
+    assert (mapping.key[group == 5] % 256).tolist() == [0, 64, 128, 192]
 
 
 @pytest.mark.parametrize(("cores", "size"), [(1, (8, 8)), (759, (8, 8)), (760, (16, 16))])
