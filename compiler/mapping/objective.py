@@ -1,6 +1,6 @@
 """What `-O objective` asks a mapper to minimise, and how the best of several mappings is chosen."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
@@ -67,6 +67,15 @@ def choose(
     known = min(tried[0], quickest, key=lambda pair: pair[1].joules)
     cheapest = min(tried, key=lambda pair: pair[1].joules)
     return (cheapest if cheapest[1].joules < _CLEARLY_LESS * known[1].joules else known)[0]
+
+
+def first_unless_slower(ways: Iterable[Mapped], estimate: Callable[[Mapped], Estimate]) -> Mapped | None:
+    """Of mappings in the order of preference. A later one is taken only if it is clearly quicker."""
+    best = None
+    for way in ways:
+        if best is None or estimate(way).seconds < _CLEARLY_LESS * estimate(best).seconds:
+            best = way
+    return best
 
 
 def _halving(cores: range) -> Iterator[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.compiler.lowered import Calibration, Lowered
-from axonc.compiler.mapping.objective import choose
+from axonc.compiler.mapping.objective import choose, first_unless_slower
 from axonc.targets.common.engine_only import Couplings, Support
 from axonc.targets.common.options import configure, load_profile, read_json
 from axonc.targets.common.target import Emulator, Footprint, Setup, Target
@@ -79,8 +79,9 @@ class Loihi(Target[Plan]):
         plan, packed = self._measured(mapper.packed, rates, steps)
 
         def spread_over(cores: int) -> tuple[Plan, Footprint] | None:
-            mapped = mapper.spread(packed.modelled_step_seconds, cores)
-            return self._measured(mapped, rates, steps) if mapped else None
+            ways = mapper.spread(packed.modelled_step_seconds, cores)
+            measured = (self._measured(mapped, rates, steps) for mapped in ways)
+            return first_unless_slower(measured, lambda built: built[1].estimate)
 
         most_cores = self._hardware.cores_on(options.allowed_chips(packed.chips))
         more_cores = range(packed.cores + 1, min(most_cores, network.neuron_count) + 1)

@@ -1,6 +1,6 @@
 """The mapper's steps in order: partition the neurons, address the messages, and place the cores."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +36,9 @@ class Mapper:
         _note_gathering(partition.problem)
         self.packed = self._placed(partition)  # on the fewest cores
 
-    def spread(self, packed_seconds: float, cores: int) -> MappedNetwork | None:
-        """On up to so many cores, with the work evened out. None if that breaks a limit."""
-        partition = self._partitioner.spread(self.packed.partition, packed_seconds, cores)
-        return self._placed(partition) if partition else None
+    def spread(self, packed_seconds: float, cores: int) -> Iterator[MappedNetwork]:
+        """Ways to even out the work over up to so many cores. There is none if that breaks a limit."""
+        return map(self._placed, self._partitioner.spread(self.packed.partition, packed_seconds, cores))
 
     def _placed(self, partition: Partition) -> MappedNetwork:
         messages = Messages(partition)

@@ -256,8 +256,8 @@ class Partitioner:
             line = Line(problem, self._order(problem, np.arange(circuit.size)))
             copy_rounds -= 1
 
-    def spread(self, packed: Partition, seconds: float, cores: int) -> Partition | None:
-        """The same network on up to so many cores, with the work evened out. A step of `packed` takes the `seconds`."""
+    def spread(self, packed: Partition, seconds: float, cores: int) -> list[Partition]:
+        """Ways to even out the work on up to so many cores, the likely best first. `packed` takes `seconds` a step."""
         problem = packed.problem
         if packed.chip:
             core = np.empty(problem.circuit.size, np.int64)
@@ -265,7 +265,7 @@ class Partitioner:
             found = spread_over(packed.chip, core, cores, self.hardware.cost_model(), problem.work)
             spread = None if found is None else _as_partition(problem, packed.chip, found)
             if spread and spread.cores <= cores:
-                return spread
+                return [spread]
 
         line = next((part.line for part in packed.parts if isinstance(part, Cut)), None)
 
@@ -277,14 +277,14 @@ class Partitioner:
 
         even = quickest_on(cores, cut_at, lambda cut: cut.cores, guess=seconds * packed.cores / cores / 2)
         if even is None:
-            return None
+            return []
 
-        # Tiles come in few sizes, so cores are left over. Any layer is the slowest in some steps, and gains from them.
+        # Tiles come in few sizes, so cores are left over. They help in bursts, which mean rates do not show.
         layer_paces = hand_out(cores - even.cores, [part.choices for part in even.parts if isinstance(part, Tiles)])
         if min(layer_paces, default=math.inf) == math.inf:
-            return even
+            return [even]
         fuller = cut_at(even.pace, layer_paces)
-        return fuller if fuller and fuller.cores <= cores else even
+        return [fuller, even] if fuller and fuller.cores <= cores else [even]
 
 
 def _as_partition(problem: Problem, chip: LoihiChip, core: Array) -> Partition | None:

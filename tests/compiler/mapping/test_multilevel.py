@@ -7,7 +7,7 @@ import pytest
 
 from axonc.compiler.diagnostics import DoesNotFit
 from axonc.compiler.mapping.cost import CostModel, Operations
-from axonc.compiler.mapping.objective import Estimate, ObjectiveOptions, choose
+from axonc.compiler.mapping.objective import Estimate, ObjectiveOptions, choose, first_unless_slower
 from axonc.compiler.mapping.partition import Chip, Hypergraph, Needs, fewest_cores, refine, spread_over
 
 SIDE = 24
@@ -111,6 +111,11 @@ def test_the_interpreter_and_numba_agree(monkeypatch):
 def test_each_objective_chooses_its_own_best(objective, cores):
     estimates = {3: Estimate(9, 5), 4: Estimate(7, 4), 8: Estimate(4, 3), 16: Estimate(3, 4)}
     assert choose(objective, 3, range(4, 17), lambda count: count, estimates.get) == cores
+
+
+@pytest.mark.parametrize(("seconds", "chosen"), [([100, 99], 100), ([100, 90], 90), ([], None)])
+def test_a_preferred_mapping_gives_way_only_to_a_clearly_quicker_one(seconds, chosen):
+    assert first_unless_slower(seconds, lambda own: Estimate(own, 0)) == chosen
 
 
 def test_too_few_chips_are_refused():

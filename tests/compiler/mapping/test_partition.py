@@ -6,6 +6,7 @@ from axonc.compiler.ir.expr import const
 from axonc.compiler.ir.model import Model
 from axonc.compiler.ir.network import Network, Neurons, Population, Projection
 from axonc.compiler.mapping.partition import (
+    Choice,
     IncomingLoad,
     Overfull,
     SlicedChip,
@@ -13,6 +14,7 @@ from axonc.compiler.mapping.partition import (
     cut_line,
     even_slices,
     fewest_near_quickest,
+    hand_out,
     quickest_on,
     widest_slices,
 )
@@ -123,3 +125,11 @@ def test_a_shuffled_sheet_is_cut_with_fewer_messages_than_row_by_row():
         return len(np.unique(source * side * side + core))
 
     assert messages(position[shuffle[node]] // 128) < 0.85 * messages(node // 128)
+
+
+def test_spare_cores_go_to_the_slowest_part_that_can_use_them():
+    too_coarse = [Choice(40, 10.0), Choice(48, 9.0), Choice(49, 8.0)]
+    slow = [Choice(4, 8.0), Choice(6, 6.0), Choice(7, 2.0), Choice(8, 1.0)]
+    quick = [Choice(1, 4.0), Choice(2, 3.0)]
+    assert hand_out(3, [too_coarse, slow, quick]) == [np.inf, 4.0, np.inf]
+    assert hand_out(4, [too_coarse, slow, quick]) == [np.inf, 4.0, 3.5]

@@ -238,11 +238,13 @@ def test_4200_recurrent_neurons_fit():
 
 
 @pytest.mark.slow
-def test_a_shuffled_ring_takes_as_little_memory_as_one_in_order():
+@pytest.mark.parametrize("consecutive", [False, True])
+def test_a_shuffled_ring_takes_as_little_memory_as_one_in_order(consecutive):
     rng = np.random.default_rng(0)
     size = 3000
     pre = np.arange(size).repeat(60)
-    post = (pre + rng.integers(-150, 150, len(pre))) % size
+    distance = np.tile(np.arange(1, 61), size) if consecutive else rng.integers(-150, 150, len(pre))
+    post = (pre + distance) % size
     weight = rng.uniform(1, 9, len(pre)) * axonc.nn.pA
     builds = []
     for number in (np.arange(size), rng.permutation(size)):
@@ -254,3 +256,9 @@ def test_a_shuffled_ring_takes_as_little_memory_as_one_in_order():
     assert shuffled.cores == ordered.cores > 1
     assert shuffled.summary["figures"]["synapse_words"] < 1.1 * ordered.summary["figures"]["synapse_words"]
     assert axonc.validate(shuffled).exact
+
+
+@pytest.mark.slow
+def test_the_margin_on_output_entries_costs_no_core(examples):
+    """Seven cores are 98% full. A margin that was rounded up to a whole entry for each neuron would take an eighth."""
+    assert axonc.check(axonc.load(examples / "cuba.nn"), "loihi2")["cores"] == 7

@@ -146,3 +146,36 @@ def test_a_small_mobilenet_is_exact(examples, target):
     report = axonc.validate(axonc.compile(network, target), steps=400)
     assert report.exact, report.mismatch
     assert len(report.emulated["scores.spikes"])
+
+
+def test_a_tile_of_one_place_is_tried_after_wider_ones_overflow(tmp_path, always_tiled):
+    """Its lists are dense, and so take far fewer bits for each synapse."""
+    network = axonc.loads(f"""{KERNEL}
+        population image[16, 6, 6] = poisson(100 Hz)
+        population cells[64, 6, 6] = discrete()
+        instance a = drawn(64, 16, 1, 1)
+        connect image -> cells : conv(a.k / 8)
+        """)
+    small = machine(tmp_path, synapse_words=170)
+    assert axonc.check(network, "loihi", machine=small, options={"share_weights": False})["cores"] <= 36
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "second", "gain"), [(8, 32, 1.03), (12, 24, 1)])
+def test_cores_left_over_go_to_the_layers_if_that_is_quicker(first, second, gain, always_tiled, monkeypatch):
+    network = axonc.loads(f"""{KERNEL}
+        duration = 30 steps
+        population image[3, 32, 32] = coin(0.2)
+        population first[{first}, 32, 32] = discrete()
+        population second[{second}, 16, 16] = discrete()
+        instance a = drawn({first}, 3, 3, 3)
+        instance b = drawn({second}, {first}, 3, 3)
+        connect image -> first : conv(a.k / 8, padding = 1)
+        connect first -> second : conv(b.k / 16, padding = 1, stride = 2)
+        """)
+    build = axonc.compile(network, "loihi", options={"objective": "time"})
+    assert build.chips == 1
+    assert axonc.validate(build).exact
+    monkeypatch.setattr(search, "hand_out", lambda spare, choices: [])
+    without = axonc.check(network, "loihi", options={"objective": "time"})
+    assert gain * build.summary["modelled_step_seconds"] <= without["modelled_step_seconds"]
