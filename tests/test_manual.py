@@ -70,7 +70,7 @@ def folder(tmp_path, monkeypatch, examples):
 def test_the_readme_shows_its_first_command_with_the_real_output():
     first, second = blocks("README.md", "sh")[0].splitlines()
     assert blocks("README.md", "console")[0].startswith(first.replace("uv run", "$") + "\n")
-    assert second == "uv run pytest"
+    assert second == "uv run pytest -n auto"
     follow("README.md", ("console",))
 
 
