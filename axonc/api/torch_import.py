@@ -66,6 +66,7 @@ def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":
     """The module's run on the sample, and the sample as an array."""
     if find_spec("torch") is None:
         raise InputError("reading a module needs PyTorch", help='install it, or the extra: pip install ".[torch]"')
+    from axonc.frontends.torch.branches import require_one_network
     from axonc.frontends.torch.calling import trace
     from axonc.frontends.torch.provenance import as_floats
 
@@ -78,7 +79,9 @@ def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":
         raise InputError(
             message, help="one trial is sample[None]; hold an image with image[:, None].expand(-1, steps, ...)"
         )
-    return trace(module, fed, output), fed
+    found = trace(module, fed, output)
+    require_one_network(found)
+    return found, fed
 
 
 def _own_dt(trace: "Trace") -> float:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.types import Array
+from axonc.frontends.torch.escapes import Escape, Escapes, Place
 from axonc.frontends.torch.layers import Layer, WrongCall, as_called
 from axonc.frontends.torch.neurons import Axes, is_a
 from axonc.frontends.torch.provenance import (
@@ -48,6 +50,8 @@ class Trace:
     # [trial, step, element]. It has one step if the module returns one result for the whole run, such as a sum over
     # time. It is None if the result is neither that nor one for each step.
     output_values: Array | None
+    escapes: dict[Place, Escape]
+    again: Callable[[Escapes], "Trace"]  # runs a new copy in the same way
 
     @property
     def returns_each_step(self) -> bool:
@@ -71,15 +75,8 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
         )
     failures = []
     for way in _WAYS:
-        copied = fresh_copy(module)
         try:
-            with (
-                torch.no_grad(),
-                torch.random.fork_rng(devices=[]),
-                _own_snntorch_instances(copied),
-                _sinabs_batches_of(copied, trials, steps),
-            ):
-                return _traced(copied, sample, way, output)
+            return _traced(module, sample, way, output, Escapes(steps, forced={}, most_passes={}))
         except InputError:
             raise
         except Exception as error:  # the module's own code can raise anything at an input of the wrong shape
@@ -93,9 +90,10 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
     )
 
 
-def _traced(module: Any, sample: Array, way: _Way, output: int) -> Trace:
+def _traced(original: Any, sample: Array, way: _Way, output: int, escapes: Escapes) -> Trace:
     trials, steps, *shape = sample.shape
-    tracer = Tracer(module, trials, steps)
+    module = fresh_copy(original)
+    tracer = Tracer(module, trials, steps, escapes)
     given = tracer.values.at("input", "input", tuple(shape), Span("<module>", 0, text="the input"))
     given.origin = Given()
     spare_axes = [1] * len(shape)
@@ -105,14 +103,24 @@ def _traced(module: Any, sample: Array, way: _Way, output: int) -> Trace:
     data = torch.tensor(sample, dtype=dtype)
     tags = given.tags(frames, shape)
 
-    with tracer.watching(), tracer.paused():
+    with (
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
+        _own_snntorch_instances(module),
+        _sinabs_batches_of(module, trials, steps),
+        tracer.watching(),
+        tracer.paused(),
+    ):
         results = way.run(module, tracer, data, tags)
     for layer in tracer.layers.values():
         if layer.steps != steps:
-            raise WrongCall(f"'{layer.name}' runs for {layer.steps:,} steps, and the sample has {steps:,}")
+            lines = [str(each.span.line) for each in escapes.found.values() if each.kind == "condition"]
+            cause = f", after a condition on the data in line {' or '.join(lines)}" if lines else ""
+            raise WrongCall(f"'{layer.name}' runs for {layer.steps:,} steps, and the sample has {steps:,}{cause}")
     returned = [_chosen(tracer, result, output) for result in results]
     feed, values = _output(tracer, returned, trials, steps)
-    return Trace(module, given, list(tracer.layers.values()), feed, steps, values)
+    again = partial(_traced, original, sample, way, output)
+    return Trace(module, given, list(tracer.layers.values()), feed, steps, values, escapes.found, again)
 
 
 def _chosen(tracer: Tracer, result: Any, output: int) -> Tensor:

@@ -22,6 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from axonc.compiler.diagnostics import Span
 from axonc.frontends.frameworks.conventions import FRAMEWORKS
 from axonc.frontends.torch import operations
+from axonc.frontends.torch.escapes import Escapes, kind_of
 from axonc.frontends.torch.layers import Layer, LayerOutput, WrongCall, as_called, by_trial_and_step, require_in_order
 from axonc.frontends.torch.neurons import Axes, NeuronModule, read_neurons
 from axonc.frontends.torch.operations import Call, NotSupported
@@ -73,13 +74,20 @@ def tensors_in(nested: Any) -> Iterator[Tensor]:
     elif isinstance(nested, dict | list | tuple):
         for item in nested.values() if isinstance(nested, dict) else nested:
             yield from tensors_in(item)
+    elif isinstance(nested, slice):
+        yield from tensors_in((nested.start, nested.stop, nested.step))
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 class Tracer(TorchFunctionMode):  # type: ignore[misc]
     """It changes the module that it is given, so give it a copy."""
 
-    def __init__(self, module: Any, trials: int, steps: int) -> None:
+    def __init__(self, module: Any, trials: int, steps: int, escapes: Escapes) -> None:
         super().__init__()
+        self.escapes = escapes
         self.values = Values()
         self.layers: dict[Any, Layer] = {}
         self._trials = trials
@@ -134,15 +142,15 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if self._is_paused:
             return function(*args, **kwargs)
         operands = self._as_before_the_call(function, args)
-        result = function(*args, **kwargs)
+        result = self._result_of(function, args, kwargs)
         args = operands or tuple(kwargs[key] for key in _FIRST_PARAMETERS if key in kwargs)
         kwargs = {key: value for key, value in kwargs.items() if key not in _FIRST_PARAMETERS}
         # A property, such as `x.T`, arrives as its getter.
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
         results = list(tensors_in(args[0] if name == "__setitem__" else result))
-        if not results or name in operations.FRESH:
+        if not results or (name in operations.FRESH and not self._is_any_traced((args[1:], kwargs))):
             return result
-        is_traced = any(tensor in self._tags for tensor in tensors_in((args, kwargs)))
+        is_traced = self._is_any_traced((args, kwargs))
         if is_traced or name.startswith(("linear", "conv")):
             self._place = self._current_place()
             self._began_with_constants.setdefault(self._place, not is_traced)
@@ -152,6 +160,17 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             ):
                 self.tag(tensor, tags)
         return result
+
+    def _is_any_traced(self, nested: Any) -> bool:
+        return any(tensor in self._tags for tensor in tensors_in(nested))
+
+    def _result_of(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kind = kind_of(function.__name__, args, self._is_any_traced)
+        if kind is None or not self._is_any_traced(args):
+            return function(*args, **kwargs)
+        outside = (frame for frame in self._callers() if _package_of(frame) not in ("torch", "axonc"))
+        place = self.escapes.at(next(outside), kind, self._name(), self._span)
+        return self.escapes.answer(place, function, args, kwargs)
 
     def _as_before_the_call(self, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """`constant += signal` overwrites the constant, whose numbers are still needed."""
@@ -166,12 +185,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     ) -> list[Tensor]:
         if name in operations.KEEPING:
             return [self._tags_or_constants(args[0])]
-        if name == "__setitem__":
-            target, index, source = args
-            tags = self._tags_or_constants(target).contiguous()
-            tags[index] = self._tags_or_constants(source) if isinstance(source, torch.Tensor) else 0
-            return [tags]
         try:
+            if name == "__setitem__":
+                return [self._assigned(*args)]
             if name in operations.MOVING:
                 return self._moved(name, function, args, kwargs)
             plain_name = name.strip("_")
@@ -187,9 +203,16 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _tags_or_constants(self, tensor: Tensor) -> Tensor:
         return self._tags[tensor] if tensor in self._tags else torch.zeros(tensor.shape, dtype=torch.int64)
 
+    def _assigned(self, target: Tensor, index: Any, source: Any) -> Tensor:
+        if self._is_any_traced(index):
+            raise NotSupported("an index that is computed from the input")
+        tags = self._tags_or_constants(target).clone(memory_format=torch.contiguous_format)
+        tags[index] = self._tags_or_constants(source) if isinstance(source, torch.Tensor) else 0
+        return tags
+
     def _moved(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         moved, *others = args
-        if not name.endswith("_as") and any(tensor in self._tags for tensor in tensors_in((others, kwargs))):
+        if not name.endswith("_as") and self._is_any_traced((others, kwargs)):
             raise NotSupported("an index that is computed from the input")
         if name == "pad" and kwargs.get("value"):
             raise NotSupported("padding with a value other than 0")
@@ -235,7 +258,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def _span(self) -> Span:
         for frame in self._callers():
-            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            if _package_of(frame) not in _LIBRARIES:
                 file = frame.f_code.co_filename
                 text = linecache.getline(file, frame.f_lineno).rstrip()
                 code = text.lstrip()
