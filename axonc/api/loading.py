@@ -9,7 +9,7 @@ from pathlib import Path
 
 from axonc.api.subjects import require_argument, require_kind
 from axonc.compiler.collector import collecting_rarely
-from axonc.compiler.diagnostics import InputError, suggest, warn
+from axonc.compiler.diagnostics import InputError, suggest
 from axonc.compiler.ir.network import SPIKES, Network, Probe
 
 _PARAMS_HELP = 'write params={"n": 2000}'
@@ -92,10 +92,6 @@ def save(network: Network, path: str | Path) -> None:
     else:
         from axonc.frontends.save import save as write
     write(network, Path(path))
-    for population in network.populations:
-        if population.readout:
-            message = f"the file cannot say that '{population.name}' is read by its {population.readout} value"
-            warn(message, help=f"score it with --readout {population.readout}")
 
 
 def _with_recorded(network: Network, names: Sequence[str]) -> Network:

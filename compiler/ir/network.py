@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from axonc.compiler.diagnostics import Span
+from axonc.compiler.diagnostics import InputError, Span, suggest
 from axonc.compiler.html_table import html_table
 from axonc.compiler.ir.columns import Columns
 from axonc.compiler.ir.connectors import Connector, Wiring
@@ -28,6 +28,8 @@ POST = var("$post", I32)  # the same for its target
 
 ONE_STEP = const(1, I32)
 SPIKES = "spikes"  # what a probe records, if not a state
+SPIKE_READOUTS = ("count", "first")
+VOLTAGE_READOUTS = ("mean", "last", "highest")
 _BATCH = 1 << 22  # synapses that are drawn at a time
 
 
@@ -61,6 +63,14 @@ class Population:
     def stream_key(self) -> Key:
         """The key of its random numbers, if all its neurons have the same one."""
         return int(self.values["$key0"]), int(self.values["$key1"])
+
+    def require_readout(self, readout: str) -> None:
+        known = (*SPIKE_READOUTS, *VOLTAGE_READOUTS)
+        if readout not in known:
+            raise InputError(f"there is no readout '{readout}'", help=suggest(str(readout), known))
+        if readout in SPIKE_READOUTS and self.model.spike is None:
+            help = f"choose from {', '.join(VOLTAGE_READOUTS)}"
+            raise InputError(f"the readout '{readout}' needs spikes, and '{self.name}' never fires", help=help)
 
     def tuned(self, values: Mapping[str, Array], model: Model | None = None) -> "Population":
         """A copy with some values changed. Given another model, `values` replaces all of them."""

@@ -68,6 +68,7 @@ class Builder:
         self._connections: list[Connection] = []
         self._named: dict[str, Connection] = {}
         self._recorded: list[Probe] = []
+        self._readouts: dict[str, tuple[str, Span]] = {}  # by population
         self._injections: list[Injection] = []
 
     def population(
@@ -191,6 +192,24 @@ class Builder:
             error.span = error.span or span
             raise
 
+    def read(self, neurons: Selection, by: str, span: Span | None = None) -> None:
+        """Says what makes a neuron of a classifier's output win: "count", "first", "mean", "last" or "highest"."""
+        span = span or _caller()
+        try:
+            population = self._own(neurons).population
+            name = population.name
+            if not np.array_equal(neurons.indices, range(population.size)):
+                raise InputError("a readout is for a whole population", help=f"name all of '{name}'")
+            if population.model.is_source or (self._columns.joins_layer(neurons, neurons)):
+                raise InputError(f"'{name}' is a source or a layer, and has no readout", help="name the output neurons")
+            if name in self._readouts:
+                raise checks.defined_twice(f"the readout of '{name}'", span, self._readouts[name][1])
+            population.require_readout(by)
+        except InputError as error:
+            error.span = error.span or span
+            raise
+        self._readouts[name] = by, span
+
     @contextmanager
     def instance(self, name: str, *index: int) -> Iterator[None]:
         """Names what is added inside as a module's parts are named: `cell[2,3].neurons`."""
@@ -232,7 +251,8 @@ class Builder:
         self._check_recording_names(projections)
         refuse_same_step_loops(projections)
         warn_about_connections(self._connections, projections, self.dt)
-        populations = tuple(self._populations.values())
+        with_readouts = {name: replace(self._populations[name], readout=by) for name, (by, _) in self._readouts.items()}
+        populations = tuple((self._populations | with_readouts).values())
         probes = self._probes()
         columns = self._columns.build(populations)
         network = Network(self.dt, populations, projections, probes, self.steps, self.seed, columns=columns)

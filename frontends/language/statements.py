@@ -195,6 +195,11 @@ class StatementCompiler(BlockCompiler):
 
         return run
 
+    def _readout(self, node: Node, neurons: Node, token: Node) -> Code:
+        target = self.compile(neurons)
+        span = self.source.span(node)
+        return lambda scope: self._elaboration.builder.read(target(scope), name_of(token), span)
+
     def _loop(self, node: Node, names: Node, items: Node, body: Node) -> Code:
         over = self.compile(items)
         code = self.compile(body)

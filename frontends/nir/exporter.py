@@ -96,6 +96,9 @@ class _Writer:
         for node in found.nodes:
             self._nodes[node.name] = node
             self._owners[node.name] = population
+        if population.readout:
+            own = found.nodes[0]
+            self._nodes[name] = replace(own, metadata={**own.metadata, "readout": population.readout})
         self._edges += [(node.name, name) for node in found.nodes[1:]]
         links = [link for projection in incoming for link in self._links_of(projection, found)]
         if found.bias.any():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from axonc.compiler.diagnostics import InputError, Span, note
-from axonc.compiler.ir.network import Network, WeightLayer
+from axonc.compiler.ir.network import VOLTAGE_READOUTS, Network, WeightLayer
 from axonc.compiler.transforms.fold import Filter, Linear, Scaling, as_matrix
 from axonc.frontends.builder.models import sources
 from axonc.frontends.builder.models.neurons import NeuronType
@@ -56,9 +56,14 @@ def build_network(graph: Graph, dt: float | Callable[[Graph], float], span: Span
     for name, node in nodes.items():
         if node.type == INPUT:
             continue
-        if cells[name].population.model.spike is not None:
+        readout = str(node.metadata["readout"]) if "readout" in node.metadata else None
+        if readout is not None:
+            builder.read(cells[name], readout, node.span)
+        fires = cells[name].population.model.spike is not None
+        if fires:
             builder.record(cells[name], span=node.span)
-        elif name in shown or name not in senders:
+        is_output = name in shown or name not in senders
+        if readout in VOLTAGE_READOUTS or (is_output and not fires):
             builder.record(cells[name].v, span=node.span)
     network = builder.build(span)
     projections = [

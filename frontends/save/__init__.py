@@ -101,4 +101,5 @@ def _records(network: Network, text: SourceText, columns: ColumnWriter | None) -
         lines += [f"record {name(projection.name)}.{name(variable)}{every}" for variable in projection.recorded]
     if columns:
         lines += columns.records()
+    lines += [f"read {name(each.name)} by {each.readout}" for each in network.populations if each.readout]
     return lines

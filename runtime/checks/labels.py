@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from axonc.compiler.diagnostics import InputError
-from axonc.compiler.ir.network import SPIKES, Network, Population
+from axonc.compiler.ir.network import SPIKE_READOUTS, SPIKES, Network, Population
 from axonc.compiler.ir.types import Array
 from axonc.runtime.checks.expected import OUTPUT
-from axonc.runtime.checks.readouts import OF_SPIKES, chosen_readout, read_out
+from axonc.runtime.checks.readouts import chosen_readout, read_out
 from axonc.runtime.recording.recording import Recording
 
 NO_ANSWER = -1  # the prediction of a trial in which the output did nothing
@@ -82,7 +82,7 @@ def scores(population: Population, recording: Recording) -> Array | None:
 
 def answers(output: Population, activity: Array, readout: str | None = None) -> Array:
     """Each trial's winner, from its `scores`. There is none if no neuron fired, or if all recorded states are alike."""
-    idle = 0 if chosen_readout(output, readout) in OF_SPIKES else activity.min(axis=1)
+    idle = 0 if chosen_readout(output, readout) in SPIKE_READOUTS else activity.min(axis=1)
     return np.where(activity.max(axis=1) > idle, activity.argmax(axis=1), NO_ANSWER)
 
 
@@ -98,7 +98,7 @@ def _only_output(network: Network) -> Population:
 
 def _require_recorded(network: Network, output: Population, readout: str) -> None:
     """Scores come from the spikes of all the output's neurons, or from any one of its states."""
-    usable = [SPIKES] if readout in OF_SPIKES else list(output.model.states)
+    usable = [SPIKES] if readout in SPIKE_READOUTS else list(output.model.states)
     for probe in network.probes:
         covers_output = probe.neurons.population == output.name and len(probe.neurons) == output.size
         if covers_output and probe.variable in usable:

@@ -2,14 +2,10 @@
 
 import numpy as np
 
-from axonc.compiler.diagnostics import InputError, suggest
-from axonc.compiler.ir.network import SPIKES, Population
+from axonc.compiler.ir.network import SPIKE_READOUTS, SPIKES, Population
 from axonc.compiler.ir.types import Array
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.spool import blocks, trace_blocks
-
-OF_SPIKES = ("count", "first")
-OF_VOLTAGE = ("mean", "last", "highest")
 
 
 def chosen_readout(output: Population, readout: str | None) -> str:
@@ -18,18 +14,14 @@ def chosen_readout(output: Population, readout: str | None) -> str:
     fires = output.model.spike is not None
     if readout is None:
         return "count" if fires else "mean"
-    if readout not in (*OF_SPIKES, *OF_VOLTAGE):
-        raise InputError(f"there is no readout '{readout}'", help=suggest(str(readout), (*OF_SPIKES, *OF_VOLTAGE)))
-    if readout in OF_SPIKES and not fires:
-        help = f"choose from {', '.join(OF_VOLTAGE)}"
-        raise InputError(f"the readout '{readout}' needs spikes, and '{output.name}' never fires", help=help)
+    output.require_readout(readout)
     return readout
 
 
 def read_out(output: Population, recording: Recording, readout: str, lengths: Array | None) -> Array | None:
     """[trial, neuron], where the highest wins. It is None if no state of the whole output was recorded."""
     ends = np.full(recording.trials, recording.steps) if lengths is None else lengths
-    if readout in OF_SPIKES:
+    if readout in SPIKE_READOUTS:
         return _of_spikes(recording[f"{output.name}.{SPIKES}"], ends, output.size, readout)
     for name in (f"{output.name}.{state}" for state in output.model.states):
         if name in recording and recording[name].shape[2] == output.size:

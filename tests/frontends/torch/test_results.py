@@ -93,11 +93,19 @@ def test_a_result_that_no_readout_gives_is_refused(result, words):
 
 
 @pytest.mark.slow
-def test_a_build_keeps_the_readout_and_a_file_says_that_it_does_not(tmp_path):
+def test_a_build_keeps_the_readout(tmp_path):
     module = Classifier(RESULTS["last voltage"])
     network = axonc.from_torch(module, SAMPLE)
     axonc.compile(network, "upmem", out=tmp_path / "build", inputs={"input": UNSEEN})
     report = axonc.validate(axonc.Build(tmp_path / "build"), inputs={"input": UNSEEN}, labels=winners(module))
     assert report.exact and report.accuracy["written"].share == 1
-    with pytest.warns(axonc.AxoncWarning, match="read by its last value"):
-        axonc.save(network, tmp_path / "model.nn")
+
+
+@pytest.mark.parametrize("file", ["model.nn", "model.nir"])
+@pytest.mark.parametrize("result", ["last spikes", "count after a warm-up"])
+def test_a_file_keeps_the_readout(result, file, tmp_path):
+    module = Classifier(RESULTS[result])
+    axonc.save(axonc.from_torch(module, SAMPLE), tmp_path / file)
+    network = axonc.load(tmp_path / file)
+    recording = axonc.run(network, inputs={"input": UNSEEN}, engine="reference")
+    assert answers(network, recording) == winners(module).tolist()
