@@ -7,7 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from axonc.frontends.frameworks.neuron import MOST_SPIKES, Adaptation, Current, Firing, Reset, SteppedNeuron, Values
+from axonc.frontends.frameworks.neuron import (
+    MOST_SPIKES,
+    Adaptation,
+    AfterCurrent,
+    Current,
+    Firing,
+    Reset,
+    SteppedNeuron,
+    Values,
+)
 
 FRAMEWORKS = ("snntorch", "norse", "sinabs", "spikingjelly", "rockpool")
 
@@ -149,6 +158,11 @@ def spikingjelly_current_based(
     return replace(spikingjelly(v_threshold, v_reset), v_keep=v_decay, current=Current(c_decay))
 
 
+def spikingjelly_filter(tau: Values) -> SteppedNeuron:
+    """`SynapseFilter`, which does not decay in a step with a spike."""
+    return SteppedNeuron(v_keep=1 - 1 / tau, input_stops_leak=True)
+
+
 def rockpool(
     alpha: Values,
     threshold: Values,
@@ -162,6 +176,12 @@ def rockpool(
     firing = Firing(threshold, True, reset, threshold if reset == "subtract" else 0.0, most_spikes)
     current = None if beta is None else Current(beta, gain=beta)
     return SteppedNeuron(v_keep=alpha, v_drive=bias, current=current, firing=firing)
+
+
+def rockpool_adaptive(plain: SteppedNeuron, gamma: Values, w_ahp: Values) -> SteppedNeuron:
+    """`aLIFTorch`. Each spike adds `w_ahp` to a current, which decays once before it reaches v."""
+    assert plain.firing
+    return replace(plain, firing=replace(plain.firing, after_current=AfterCurrent(gamma, w_ahp)))
 
 
 def rockpool_synapse(beta: Values) -> SteppedNeuron:

@@ -42,6 +42,13 @@ class Adaptation(NamedTuple):
     raises_reset: bool = False  # whether a subtracting reset takes off a too
 
 
+class AfterCurrent(NamedTuple):
+    """A current w into v that each of the neuron's own spikes changes by `jump`."""
+
+    keep: Values
+    jump: Values
+
+
 @dataclass(frozen=True)
 class Firing:
     threshold: Values
@@ -50,6 +57,7 @@ class Firing:
     reset_value: Values
     most_spikes: int = 1  # in a step; above 1, it sends as many as whole thresholds fit into v
     adaptation: Adaptation | None = None
+    after_current: AfterCurrent | None = None
     silent_steps: int = 0  # after a spike, for which v stays at its reset value
     resets_late: bool = False  # whether the reset acts in the next step, after the leak
     # Whether a neuron that is still above its threshold after a reset needs twice the threshold in the next step.
@@ -66,6 +74,7 @@ class SteppedNeuron:
     firing: Firing | None = None
     # If set, a second current with this decay takes the input with the other sign, and v is v_gain times their sum.
     opposed_keep: Values | None = None
+    input_stops_leak: bool = False  # whether the leak is times 1 - x; only for a neuron without a threshold
     floor: Values | None = None  # the least that v can be
     shows_membrane: bool = False  # whether its output is v, as the framework returns it, although it resets
     maximum_of: int = 0  # if not 0, its input is the largest of the sums at this many ports
@@ -95,6 +104,8 @@ class _Form(NamedTuple):
     counts: bool = False
     adapts: bool = False
     subtracts_adaptation: bool = False
+    has_after_current: bool = False
+    input_stops_leak: bool = False
     holds: bool = False
     resets_late: bool = False
     doubles_threshold: bool = False
@@ -121,7 +132,7 @@ def model_of(neuron: SteppedNeuron, sends: bool) -> tuple[NeuronType, dict[str, 
         arguments["j_keep"] = neuron.opposed_keep
         form = form._replace(current="opposed")
     if neuron.firing is None:
-        return _neuron_type(form), arguments
+        return _neuron_type(form._replace(input_stops_leak=neuron.input_stops_leak)), arguments
 
     firing = _with_immediate_reset(neuron, neuron.firing)
     arguments["threshold"] = firing.threshold
@@ -133,6 +144,8 @@ def model_of(neuron: SteppedNeuron, sends: bool) -> tuple[NeuronType, dict[str, 
         arguments["silent_steps"] = firing.silent_steps
     if firing.adaptation:
         arguments |= {"a_keep": firing.adaptation.keep, "a_jump": firing.adaptation.jump, "a": firing.adaptation.start}
+    if firing.after_current:
+        arguments |= {"w_keep": firing.after_current.keep, "w_jump": firing.after_current.jump}
     form = form._replace(
         reset=firing.reset,
         fires=neuron.fires,
@@ -140,6 +153,7 @@ def model_of(neuron: SteppedNeuron, sends: bool) -> tuple[NeuronType, dict[str, 
         counts=firing.most_spikes > 1,
         adapts=firing.adaptation is not None,
         subtracts_adaptation=firing.adaptation is not None and firing.adaptation.raises_reset,
+        has_after_current=firing.after_current is not None,
         holds=firing.silent_steps > 0,
         resets_late=firing.resets_late,
         doubles_threshold=firing.doubles_threshold,
@@ -179,7 +193,10 @@ def _describe(form: _Form, n: NeuronDefinition) -> None:
         _describe_opposed_currents(form, n, v)
     elif form.reset is None:
         charge = _charge(form, n)
-        n.step(v=_floored(form, n, n.param("v_keep", 1) * v + charge))
+        keep = n.param("v_keep", 1)
+        if form.input_stops_leak:
+            keep = keep + (1 - keep) * charge
+        n.step(v=_floored(form, n, keep * v + charge))
     elif form.resets_late:
         _describe_late_reset(form, n, v, _charge(form, n))
     else:
@@ -253,14 +270,19 @@ def _describe_opposed_currents(form: _Form, n: NeuronDefinition, v: Any) -> None
 
 def _describe_immediate_reset(form: _Form, n: NeuronDefinition, v: Any, charge: Any) -> None:
     threshold = n.param("threshold", 1)
+    states = {"v": v}
     if form.doubles_threshold:
         raised = n.state("raised", 0)
         n.step(raised=functions.where(_passes(form, v, threshold), threshold, 0.0))
         threshold = threshold + raised
     if form.adapts:
-        a = n.state("a", 0)
+        a = states["a"] = n.state("a", 0)
         n.step(a=n.param("a_keep", 0) * a)
         threshold = threshold + a
+    if form.has_after_current:
+        w = states["w"] = n.state("w", 0)
+        n.step(w=n.param("w_keep", 0) * w)
+        charge = charge + w
     charged = n.param("v_keep", 1) * v + charge
     floor = n.param("v_floor", 0) if form.has_floor else None
     n.step(v=charged if floor is None else functions.max(charged, floor))
@@ -279,9 +301,10 @@ def _describe_immediate_reset(form: _Form, n: NeuronDefinition, v: Any, charge: 
         after_spike["v"] = functions.max(after_spike["v"], floor)
     if form.adapts:
         after_spike["a"] = a + count * n.param("a_jump", 0)
+    if form.has_after_current:
+        after_spike["w"] = w + count * n.param("w_jump", 0)
 
     if not form.fires:
-        states = {"v": v, "a": a} if form.adapts else {"v": v}
         n.step(**{name: functions.where(passes, value, states[name]) for name, value in after_spike.items()})
         return
     n.spike(functions.TYPES["int"](count) if form.counts else passes, **after_spike)

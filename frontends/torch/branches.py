@@ -35,6 +35,8 @@ def _try_other_answers(trace: Trace, expected: bytes, forced: Mapping[Place, flo
                     other = trace.again(Escapes(trace.steps, now_forced, passes))
             except (InputError, WrongCall, EndlessLoop):
                 raise escape.refusal() from None
+            except SystemExit:  # the module's way to refuse its input
+                continue
             except Exception as error:
                 failures += not is_own_check(error)
                 if failures == (1 if escape.kind == "condition" else len(answers)):

@@ -50,6 +50,7 @@ class Trace:
     # [trial, step, element]. It has one step if the module returns one result for the whole run, such as a sum over
     # time. It is None if the result is neither that nor one for each step.
     output_values: Array | None
+    may_mistake_axes: bool  # whether something slides over time that cannot, so that another way may be right
     escapes: dict[Place, Escape]
     again: Callable[[Escapes], "Trace"]  # runs a new copy in the same way
 
@@ -74,14 +75,20 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
             help=f"give [trial, step, ...]: up to {MOST_TRIALS:,} trials of {_FEWEST_STEPS} to {MOST_STEPS:,} steps",
         )
     failures = []
+    doubtful = []
     for way in _WAYS:
         try:
-            return _traced(module, sample, way, output, Escapes(steps, forced={}, most_passes={}))
+            found = _traced(module, sample, way, output, Escapes(steps, forced={}, most_passes={}))
+            if not found.may_mistake_axes:
+                return found
+            doubtful.append(found)
         except InputError:
             raise
         except Exception as error:  # the module's own code can raise anything at an input of the wrong shape
             reason = str(error) if isinstance(error, WrongCall) else f"it raises {type(error).__name__}: {error}"
             failures.append(f"{way.words}, {reason.splitlines()[0][:_LONGEST_REASON]}")
+    if doubtful:
+        return doubtful[0]
     raise InputError(
         f"the module does not run on a sample of shape {list(sample.shape)}",
         notes=failures,
@@ -113,14 +120,15 @@ def _traced(original: Any, sample: Array, way: _Way, output: int, escapes: Escap
     ):
         results = way.run(module, tracer, data, tags)
     for layer in tracer.layers.values():
-        if layer.steps != steps:
+        if layer.steps != steps and not tracer.may_mistake_axes:
             lines = [str(each.span.line) for each in escapes.found.values() if each.kind == "condition"]
             cause = f", after a condition on the data in line {' or '.join(lines)}" if lines else ""
             raise WrongCall(f"'{layer.name}' runs for {layer.steps:,} steps, and the sample has {steps:,}{cause}")
     returned = [_chosen(tracer, result, output) for result in results]
     feed, values = _output(tracer, returned, trials, steps)
     again = partial(_traced, original, sample, way, output)
-    return Trace(module, given, list(tracer.layers.values()), feed, steps, values, escapes.found, again)
+    layers = list(tracer.layers.values())
+    return Trace(module, given, layers, feed, steps, values, tracer.may_mistake_axes, escapes.found, again)
 
 
 def _chosen(tracer: Tracer, result: Any, output: int) -> Tensor:
@@ -135,11 +143,11 @@ def _chosen(tracer: Tracer, result: Any, output: int) -> Tensor:
     if not chosen or tags[0] is None:
         raise InputError("the module's output does not depend on its input", help="choose another with output=N")
     is_by_step = isinstance(results[output], list) and len({int(steps_in(own).max()) for own in tags}) == len(tags) > 1
-    return tracer.tag(torch.stack(chosen), torch.stack(tags)) if is_by_step else chosen[0]
+    return tracer.tag(torch.stack(chosen), tracer.joined(torch.stack(tags))) if is_by_step else chosen[0]
 
 
 def _output(tracer: Tracer, returned: list[Tensor], trials: int, steps: int) -> tuple[Feed, Array | None]:
-    tags = torch.stack([tracer.tags_of(tensor) for tensor in returned])
+    tags = tracer.joined(torch.stack([tracer.tags_of(tensor) for tensor in returned]))
     frames = Frames([tags])
     feed = tracer.values.feed(frames.latest(tags), frames.shape, steps - 1)
     count = frames.frames.numel()

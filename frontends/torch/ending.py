@@ -103,5 +103,7 @@ def integrator_of(total: Value) -> Integrator | None:
             return Integrator(1.0, term)
         scaled = before.origin if before else None
         if isinstance(scaled, Mapping) and scaled.scale is not None and scaled.feeds[0].only_value is total:
+            if before and not before.is_steady:
+                return None
             return Integrator(scaled.scale, term)
     return None

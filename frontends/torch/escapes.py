@@ -1,4 +1,4 @@
-"""Where data leaves PyTorch's tensors, as in `if x.max() > 1` or `x.sum().item()`.
+"""Where data leaves PyTorch's tensors, as in `if x.max() > 1` or `x.sum().item()`, or where chance enters them.
 
 Tags cannot follow a Python number. So the module is run again with other answers at each such place. If that changes
 neither its network nor its result, the place only logs or checks something.
@@ -14,8 +14,9 @@ from typing import Any, Literal
 import torch
 
 from axonc.compiler.diagnostics import InputError, Span
+from axonc.frontends.torch.provenance import Unsupported
 
-Kind = Literal["condition", "number", "size"]
+Kind = Literal["condition", "number", "size", "noise"]
 Place = tuple[CodeType, int]  # a function, and an instruction in it
 
 _KINDS: dict[str, Kind] = {
@@ -23,11 +24,17 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("__array__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"), "number"),
     **dict.fromkeys(("argwhere", "bincount", "masked_select", "nonzero", "unique", "unique_consecutive"), "size"),
 }
+_DRAWS = {
+    *("bernoulli", "bernoulli_", "multinomial", "normal", "normal_", "poisson", "rand", "rand_like", "randint"),
+    *("randn", "randn_like", "randperm", "uniform_"),
+}
 _CAUSES: dict[Kind, str] = {
     "condition": "a Python condition on the data",
     "number": "a Python number that is taken from the data",
     "size": "the number of elements that the data selects",
+    "noise": "random numbers",
 }
+_HELP = "a network is the same for every input; use a constant there, or prepare the input outside the module"
 _FAR = 10_000  # times the largest number seen; small enough to count up to
 _MOST_PASSES_A_STEP = 100  # beyond the sample's own, after which a loop counts as endless
 
@@ -46,6 +53,8 @@ class Escape:
     passes: int = 0
 
     def other_answers(self) -> list[float]:
+        if self.kind == "noise":
+            return [1.0]  # any answer stands for another draw
         if self.kind != "number":
             return [answer for answer in (0.0, 1.0) if self.seen != {answer}]
         far = _FAR * max(1.0, *map(abs, self.seen))
@@ -54,17 +63,13 @@ class Escape:
         return [answer for answer in answers if self.seen != {answer}]
 
     def refusal(self) -> InputError:
-        where = f" in '{self.module}'" if self.module else ""
-        return InputError(
-            f"the module's output depends{where} on {_CAUSES[self.kind]}",
-            self.span,
-            notes=["a network has the same wiring and the same weights for every input"],
-            help="use a constant there, or move that out of the module, if it only prepares the input",
-        )
+        return Unsupported(_CAUSES[self.kind], _HELP).error(self.module, self.span)
 
 
 def kind_of(name: str, args: tuple[Any, ...], is_traced: Callable[[Any], bool]) -> Kind | None:
-    """Of a call that has a traced argument. None if its data stays in tensors of a fixed size."""
+    """None if the call draws no random numbers, and keeps the data in tensors of a fixed size."""
+    if not is_traced(args):
+        return "noise" if name in _DRAWS else None
     if name == "__getitem__":
         indices = args[1] if isinstance(args[1], tuple) else args[1:]
         return (
@@ -106,6 +111,9 @@ class Escapes:
         answer = self._forced[place]
         if escape.kind == "condition":
             return bool(answer)
+        if escape.kind == "noise":
+            function(*args, **kwargs)
+            return function(*args, **kwargs)
         return function(*_filled(args, answer), **kwargs)
 
 
@@ -122,7 +130,7 @@ def _limits_in(frame: FrameType) -> list[float]:
         return []
     names = frame.f_globals | getattr(frame.f_locals.get("self"), "__dict__", {})
     named = [*code.co_consts, *(names.get(name) for name in code.co_names)]
-    return sorted({float(number) for number in named if type(number) in (int, float)})
+    return sorted({float(number) for number in named if isinstance(number, int | float)})
 
 
 def is_own_check(error: Exception) -> bool:

@@ -20,10 +20,9 @@ from axonc.frontends.nir.graph import INPUT, MAPPED, OUTPUT, STEPPED, Graph, Nod
 from axonc.frontends.nir.neurons import VALUE
 from axonc.frontends.torch.calling import Trace
 from axonc.frontends.torch.ending import Ending, ending_of, integrator_of
-from axonc.frontends.torch.layers import LayerOutput
+from axonc.frontends.torch.layers import LayerOutput, is_binary, is_plain_layer
 from axonc.frontends.torch.operations import MOST_POOLED
 from axonc.frontends.torch.provenance import (
-    MOVE_IT_OUT,
     Feed,
     Given,
     Mapping,
@@ -33,6 +32,7 @@ from axonc.frontends.torch.provenance import (
     Value,
     as_floats,
 )
+from axonc.frontends.torch.steadiness import CHANGES
 
 INPUT_NAME = "input"
 OUTPUT_NAME = "output"
@@ -122,11 +122,12 @@ class GraphBuilder:
             return self._layer(value, origin)
         if isinstance(origin, MaxPooling):
             return self._pooling(value, origin)
-        if isinstance(origin, Unsupported | Readout):
-            reason = origin.reason if isinstance(origin, Unsupported) else f"{origin.function} before its last layer"
-            where = f" in '{value.name}'" if value.name else ""
-            help = origin.help if isinstance(origin, Unsupported) else MOVE_IT_OUT
-            raise InputError(f"the module's output depends{where} on {reason}", value.span, help=help)
+        if isinstance(origin, Readout):
+            origin = Unsupported(f"{origin.function} before its last layer")
+        if isinstance(origin, Unsupported):
+            raise origin.error(value.name, value.span)
+        if not value.is_steady:
+            raise CHANGES.error(value.name, value.span)
         integrator = integrator_of(value)
         if integrator:
             name = OUTPUT_NAME if value is self._last_layer else self._unique(value.name or "sum")
@@ -148,6 +149,8 @@ class GraphBuilder:
 
     def _layer(self, value: Value, output: LayerOutput) -> str:
         layer = output.layer
+        if layer.refusal:
+            raise layer.refusal.cause.error(layer.refusal.name, layer.refusal.span)
         module = layer.module
         neuron = module.neuron.membrane() if output.is_membrane else module.neuron
         if neuron.firing:
@@ -162,7 +165,7 @@ class GraphBuilder:
         if module.synapses:
             self._add(name, STEPPED, layer.shape, value, neuron=neuron)
             self._after(self._currents(value, output), name)
-        elif pooled and isinstance(pooled.origin, MaxPooling) and not _is_binary(pooled.origin.feed):
+        elif pooled and isinstance(pooled.origin, MaxPooling) and not is_binary(pooled.origin.feed):
             self._add_maximum(name, layer.shape, pooled, neuron)
         else:
             self._add(name, STEPPED, layer.shape, value, neuron=neuron)
@@ -170,7 +173,7 @@ class GraphBuilder:
 
         if self._variant.is_cut:
             return self._add(given_name(name), INPUT, layer.shape, value)
-        if _is_plain_layer(value):
+        if is_plain_layer(value):
             return name
         gains = np.broadcast_to(module.output_gain, layer.shape).ravel()
         return self._after(name, self._add_map(f"{name}.gain", value, layer.shape, Scaling(gains)))
@@ -189,7 +192,7 @@ class GraphBuilder:
 
     def _pooling(self, value: Value, origin: MaxPooling) -> str:
         name = self._unique(value.name or "pool")
-        if not _is_binary(origin.feed):
+        if not is_binary(origin.feed):
             return self._add_maximum(name, value.shape, value, SteppedNeuron(v_keep=0.0))
         geometry = origin.geometry
         total = self._add_map(f"{name}.sum", value, value.shape, Filter(geometry, np.ones(geometry.kernel_shape)))
@@ -236,29 +239,7 @@ def _last_layer(ending: Ending) -> Value | None:
     last = ending.feed.only_value
     if last is None or integrator_of(last):
         return last
-    if not _is_plain_layer(last):
+    if not is_plain_layer(last):
         return None
     fires = last.origin.layer.module.neuron.fires and not last.origin.is_membrane
     return None if fires and ending.readout in ("last", "highest") else last  # these two read a voltage
-
-
-def _is_plain_layer(value: Value) -> bool:
-    """Whether a value is a layer's output, with no factor on it."""
-    origin = value.origin
-    return isinstance(origin, LayerOutput) and (
-        origin.is_membrane or bool(np.all(origin.layer.module.output_gain == 1))
-    )
-
-
-def _is_binary(feed: Feed) -> bool:
-    """Whether every element is a spike or none."""
-    for part in feed.parts:
-        origin = part.value.origin
-        if isinstance(origin, MaxPooling) and _is_binary(origin.feed):
-            continue
-        if not _is_plain_layer(part.value) or origin.is_membrane:
-            return False
-        firing = origin.layer.module.neuron.firing
-        if firing is None or firing.most_spikes > 1:
-            return False
-    return True

@@ -24,6 +24,10 @@ from axonc.frontends.torch.provenance import Tensor, as_floats
 Axes = Literal["one step", "time first", "batch first", "folded"]
 DecaySetter = Callable[[Array], None]
 
+# The frameworks' names for these attributes.
+_PARAMETERS = ("alpha", "beta", "spike_threshold", "tau", "threshold", "v_reset", "v_threshold")
+_STATES = ("i_syn", "mem", "spk", "syn", "v", "v_mem")
+
 
 @dataclass(frozen=True)
 class NeuronModule:
@@ -59,6 +63,33 @@ def read_neurons(module: Any) -> NeuronModule | None:
 
 def is_a(module: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(module).__mro__)
+
+
+def _is_of(module: Any, package: str, name: str) -> bool:
+    return any((kind.__module__.partition(".")[0], kind.__name__) == (package, name) for kind in type(module).__mro__)
+
+
+def is_delay(module: Any) -> bool:
+    return _is_of(module, "spikingjelly", "Delay")
+
+
+def is_stateless(module: Any) -> bool:
+    return _is_of(module, "norse", "SNNCell") or _is_of(module, "norse", "SNNRecurrentCell")
+
+
+def step_axes(module: Any) -> Axes:
+    """Of a module of SpikingJelly."""
+    return "time first" if module.step_mode == "m" else "one step"
+
+
+def settable_tensors(module: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The parameters and the states of neurons that a module's own code may overwrite between calls."""
+
+    def tensors(names: tuple[str, ...]) -> list[Tensor]:
+        held = vars(module) | module._buffers | getattr(module, "_memories", {})
+        return [held[name] for name in names if isinstance(held.get(name), torch.Tensor)]
+
+    return tensors(_PARAMETERS), tensors(_STATES)
 
 
 def _optional(values: Any) -> Array | None:
@@ -249,10 +280,15 @@ def _spikingjelly(module: Any) -> NeuronModule:
         neuron = conventions.spikingjelly(threshold, module.v_reset, tau=tau, decay_input=decay_input)
     return NeuronModule(
         neuron,
-        "time first" if module.step_mode == "m" else "one step",
+        step_axes(module),
         membranes=lambda _: [module.v, getattr(module, "v_seq", None)],
         decay_setters=setters,
     )
+
+
+def _spikingjelly_filter(module: Any) -> NeuronModule:
+    tau = 1 / as_floats(module.w.sigmoid()) if module.learnable else module.tau
+    return NeuronModule(conventions.spikingjelly_filter(tau), step_axes(module))
 
 
 def _rockpool(module: Any) -> NeuronModule:
@@ -282,8 +318,11 @@ def _rockpool(module: Any) -> NeuronModule:
     }
     beta = np.broadcast_to(as_floats(module.beta), (module.size_out, module.n_synapses)).ravel()
     has_one_current = module.n_synapses == 1
+    neuron = conventions.rockpool(as_floats(module.alpha), threshold, beta=beta if has_one_current else None, **more)
+    if is_a(module, "aLIFTorch"):
+        neuron = conventions.rockpool_adaptive(neuron, as_floats(module.gamma), as_floats(module.w_ahp))
     return NeuronModule(
-        conventions.rockpool(as_floats(module.alpha), threshold, beta=beta if has_one_current else None, **more),
+        neuron,
         "batch first",
         membranes=lambda _: [module._record_dict.get("vmem")],
         feedback=_through(module.w_rec.T if module.w_rec.any() else None),
@@ -303,7 +342,8 @@ _CLASSES = {
     ),
     ("sinabs", _sinabs): "LIF ALIF",
     ("spikingjelly", _spikingjelly): "IFNode LIFNode ParametricLIFNode CUBALIFNode SimpleIFNode SimpleLIFNode",
-    ("rockpool", _rockpool): "LIFTorch LIFNeuronTorch ExpSynTorch",
+    ("spikingjelly", _spikingjelly_filter): "SynapseFilter",
+    ("rockpool", _rockpool): "LIFTorch aLIFTorch LIFNeuronTorch ExpSynTorch",
 }
 _READERS = {(package, name): reader for (package, reader), names in _CLASSES.items() for name in names.split()}
 # The bases of the frameworks' other neurons.

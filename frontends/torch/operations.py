@@ -26,8 +26,12 @@ from axonc.frontends.torch.provenance import (
     Readout,
     Tensor,
     Unsupported,
+    Value,
+    Values,
     as_floats,
+    frames_of,
     steps_in,
+    trials_in,
 )
 
 # The result has the numbers of the first argument, in the same places. Dropout does nothing once training is over.
@@ -43,6 +47,7 @@ MOVING = {
     *("unbind", "unflatten", "unsqueeze", "view", "view_as", "pad", "pixel_shuffle", "pixel_unshuffle"),
     *("channel_shuffle", "hstack", "vstack"),
 }
+CONCATENATING = {"cat", "concat", "concatenate"}
 # The result does not depend on the numbers of its arguments.
 FRESH = {"empty_like", "full_like", "ones_like", "zeros_like", "new_empty", "new_full", "new_ones", "new_zeros"}
 
@@ -57,15 +62,26 @@ class NotSupported(Exception):
         self.origin = Unsupported(reason, help)
 
 
+class OverTime(NotSupported):
+    """It may also mean that the module was given its axes in the wrong order."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, "over time, axonc reads a Conv1d of stride 1 that sees no later steps than its own")
+
+
 class Recorder(Protocol):
     """What an operation needs of the tracer."""
 
     steps: int  # of the sample
+    values: Values
 
     def tags_of(self, tensor: Any) -> Tensor | None: ...
 
     def feed(self, frames: Frames, tags: Tensor) -> Feed:
         """What an operand holds in the latest frame."""
+
+    def new_value(self, origin: Any, shape: tuple[int, ...]) -> Value:
+        """Of an operation on all steps at once, which tags its result itself."""
 
     def result(self, frames: Frames, shape: Sequence[int], origin: Any) -> Tensor:
         """The tags of a new result of this shape."""
@@ -120,18 +136,60 @@ def _einsum(recorder: Recorder, call: Call) -> Tensor:
     return _dense(recorder, call._replace(name="linear", args=(signal, by_output)))
 
 
-def _image_frames(tags: Tensor, spatial_axes: int) -> Frames:
+def _runs_through_time(recorder: Recorder, tags: Tensor, axis: int) -> bool:
+    """Whether the axis has all the steps, with or without padding."""
+    steps = steps_in(tags).movedim(axis, -1).reshape(-1, tags.shape[axis])[-1]
+    return bool(steps[steps >= 0].unique().numel() == recorder.steps)
+
+
+def _image_frames(recorder: Recorder, tags: Tensor, spatial_axes: int) -> Frames:
     """Of an operation on the last axes: the channels, and then those of space."""
+    if any(_runs_through_time(recorder, tags, axis) for axis in range(-spatial_axes - 1, 0)):
+        raise OverTime("a convolution or a pooling over time")
     frames = Frames([tags], features=range(-spatial_axes - 1, 0))
     if len(frames.shape) != spatial_axes + 1:
         raise NotSupported("a convolution or a pooling whose batch holds parts of one sample")
     return frames
 
 
+def _convolution_over_time(recorder: Recorder, call: Call, tags: Tensor) -> Tensor:
+    """A dense layer on delayed copies of [trial, channel, step]. Place n of its result is taken for step n."""
+    kernel = call.argument(1, "weight")
+    groups = call.argument(6, "groups", 1)
+    geometry = convolution(
+        tags.shape[1:],
+        tuple(kernel.shape),
+        stride=call.argument(3, "stride", 1),
+        padding=call.argument(4, "padding", 0),
+        dilation=call.argument(5, "dilation", 1),
+        groups=groups,
+    )
+    places = geometry.places
+    if geometry.stride != (1,) or places < recorder.steps:
+        raise OverTime("a convolution over time that changes the number of steps")
+    reads = geometry.reads(0)[: recorder.steps]  # [step, tap]
+    inside = torch.tensor(geometry.is_inside(0, reads))
+    windows = tags[-1][:, reads.clip(0, tags.shape[2] - 1)] * inside  # [channel, step, tap]
+    if (steps_in(windows) > torch.arange(recorder.steps).reshape(-1, 1)).any():
+        raise OverTime("a convolution over time that reads later steps")
+
+    def make(weights: Array) -> Linear:
+        blocks = weights.reshape(groups, len(weights) // groups, -1)
+        return Matrix(blocks[0] if groups == 1 else sparse.csr_array(sparse.block_diag(list(blocks))))
+
+    bias = call.argument(2, "bias")
+    feed = recorder.values.feed(windows[:, -1], (windows[:, -1].numel(),), recorder.steps - 1)
+    origin = Mapping([feed], make, None if bias is None else as_floats(bias), kernel)
+    trials = trials_in(tags).amax((1, 2), keepdim=True)
+    return recorder.new_value(origin, (len(kernel),)).tags(frames_of(trials, torch.arange(places)), (1, -1, 1))
+
+
 def _convolution(recorder: Recorder, call: Call) -> Tensor:
     tags = _operand(recorder, call)
     kernel = call.argument(1, "weight")
-    frames = _image_frames(tags, kernel.ndim - 2)
+    if tags.ndim == kernel.ndim == 3 and _runs_through_time(recorder, tags, axis=2):
+        return _convolution_over_time(recorder, call, tags)
+    frames = _image_frames(recorder, tags, kernel.ndim - 2)
     geometry = convolution(
         frames.shape,
         tuple(kernel.shape),
@@ -151,7 +209,7 @@ def _transposed_convolution(recorder: Recorder, call: Call) -> Tensor:
     """Its matrix is the transpose of that of the convolution which leads from its output to its input."""
     tags = _operand(recorder, call)
     kernel = call.argument(1, "weight")
-    frames = _image_frames(tags, kernel.ndim - 2)
+    frames = _image_frames(recorder, tags, kernel.ndim - 2)
     out_shape = frames.features_of(call.result.shape)
     geometry = convolution(
         out_shape,
@@ -194,7 +252,7 @@ def _adaptive_window(call: Call, frames: Frames) -> tuple[int, ...] | None:
 
 def _linear_pooling(recorder: Recorder, call: Call) -> Tensor:
     tags = _operand(recorder, call)
-    frames = _image_frames(tags, _spatial_axes(call))
+    frames = _image_frames(recorder, tags, _spatial_axes(call))
     geometry = None
     divisor = None
     if call.name.startswith("lp_pool"):
@@ -232,13 +290,19 @@ def _probed(call: Call, shape: tuple[int, ...]) -> Linear:
 
 def _max_pooling(recorder: Recorder, call: Call) -> Tensor:
     tags = _operand(recorder, call)
-    frames = _image_frames(tags, _spatial_axes(call))
+    frames = _image_frames(recorder, tags, _spatial_axes(call))
     if call.name.startswith("adaptive"):
         window = _adaptive_window(call, frames)
         geometry = _windows(call, frames, window, window) if window else None
     else:
-        more = {"padding": call.argument(3, "padding", 0), "dilation": call.argument(4, "dilation", 1)}
-        geometry = _windows(call, frames, call.argument(1, "kernel_size"), call.argument(2, "stride"), **more)
+        window = call.argument(1, "kernel_size")
+        stride = call.argument(2, "stride") or window
+        dilation = call.argument(4, "dilation", 1)
+        before = np.broadcast_to(call.argument(3, "padding", 0), len(frames.shape) - 1)
+        # With `ceil_mode` the last window overhangs the input, so the padding after it follows from the result's size.
+        last_starts = (np.array(frames.features_of(call.result.shape)[1:]) - 1) * stride - before
+        after = last_starts + (np.array(window) - 1) * dilation + 1 - frames.shape[1:]
+        geometry = pooling(frames.shape, window, stride, np.column_stack([before, after]), dilation)
     if not geometry:
         raise NotSupported(f"{call.name} with windows of unequal size")
     return recorder.result(frames, call.result.shape, MaxPooling(recorder.feed(frames, tags), geometry))
@@ -254,11 +318,22 @@ def _scaled_and_shifted(recorder: Recorder, call: Call, tags: Tensor, factor: An
     if not frames.is_alike_in_all(factor) or not frames.is_alike_in_all(shift):
         raise NotSupported("a factor or a term that changes from step to step or from trial to trial, as noise does")
     factors = as_floats(frames.latest(factor)).ravel()
-    bias = as_floats(frames.latest(shift)).ravel()
+    bias = as_floats(frames.latest(shift)).ravel() + 0.0  # without -0, so that equal networks have equal bytes
     is_uniform = not bias.any() and (factors == factors[0]).all()
     scale = float(factors[0]) if is_uniform else None
-    origin = Mapping([recorder.feed(frames, tags)], lambda _: Scaling(factors), bias, scale=scale)
+    origin = Mapping([recorder.feed(frames, tags)], lambda _: Scaling(factors), bias, scale=scale, factors=factors)
     return recorder.result(frames, shape, origin)
+
+
+def with_constants(recorder: Recorder, call: Call, tags: Tensor) -> Tensor:
+    """A constant's tag stands for 0. So other constants that are joined to a signal, as for a bias, are added to it."""
+    constants = call.result * (tags == 0)
+    if not constants.any():
+        return tags
+    steps = steps_in(tags)
+    latest = steps.amax(call.argument(1, "dim", call.kwargs.get("axis", 0)), keepdim=True)
+    joins_steps = ((tags > 0) & (steps != latest)).any()
+    return tags if joins_steps else _scaled_and_shifted(recorder, call, tags, 1, constants)
 
 
 def _batch_norm(recorder: Recorder, call: Call) -> Tensor:

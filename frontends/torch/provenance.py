@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from axonc.compiler.diagnostics import Span
+from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.convolution import Convolution
 from axonc.compiler.ir.types import Array
 from axonc.compiler.transforms.fold import Linear
@@ -106,6 +106,7 @@ class Mapping:
     bias: Array | None = None
     weights: Tensor | None = None  # the module's own tensor, or a view of it
     scale: float | None = None  # if all that it does is to multiply every element by this
+    factors: Array | None = None  # if it multiplies each element by its own
     is_over_time: bool = False  # whether it stands for a sum over all steps, which is its mean over them
 
 
@@ -130,6 +131,10 @@ class Unsupported:
     reason: str
     help: str = MOVE_IT_OUT
 
+    def error(self, module: str, span: Span) -> InputError:
+        where = f" in '{module}'" if module else ""
+        return InputError(f"the module's output depends{where} on {self.reason}", span, help=self.help)
+
 
 @dataclass(eq=False)
 class Value:
@@ -140,6 +145,7 @@ class Value:
     span: Span
     first_element: int  # among the elements of all values
     origin: Any = None  # one of the classes above, or a layer's output; as it was in the latest step
+    is_steady: bool = True  # whether its weights, factors and biases have been the same in every step
 
     @property
     def size(self) -> int:

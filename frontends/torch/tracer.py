@@ -22,10 +22,28 @@ from torch.utils.weak import WeakIdKeyDictionary
 from axonc.compiler.diagnostics import Span
 from axonc.frontends.frameworks.conventions import FRAMEWORKS
 from axonc.frontends.torch import operations
+from axonc.frontends.torch.aliases import retag_views
 from axonc.frontends.torch.escapes import Escapes, kind_of
-from axonc.frontends.torch.layers import Layer, LayerOutput, WrongCall, as_called, by_trial_and_step, require_in_order
-from axonc.frontends.torch.neurons import Axes, NeuronModule, read_neurons
-from axonc.frontends.torch.operations import Call, NotSupported
+from axonc.frontends.torch.layers import (
+    Layer,
+    LayerOutput,
+    Refusal,
+    WrongCall,
+    as_called,
+    by_trial_and_step,
+    is_binary,
+    require_in_order,
+)
+from axonc.frontends.torch.neurons import (
+    Axes,
+    NeuronModule,
+    is_delay,
+    is_stateless,
+    read_neurons,
+    settable_tensors,
+    step_axes,
+)
+from axonc.frontends.torch.operations import Call, NotSupported, OverTime
 from axonc.frontends.torch.provenance import (
     TIMELESS,
     UNKNOWN_TRIAL,
@@ -37,15 +55,21 @@ from axonc.frontends.torch.provenance import (
     Value,
     Values,
     frames_of,
+    steps_in,
 )
+from axonc.frontends.torch.steadiness import CHANGES, has_new_numbers, with_steady_start
 
 _LIBRARIES = {"torch", "axonc", *FRAMEWORKS}  # an error points at the innermost line outside these
 _IN_PLACE_OPERATORS = {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "truediv", "idiv": "div"}
 _IN_PLACE_METHODS = {"add_", "sub_", "mul_"}
 _COMPARISONS = {"gt", "ge", "lt", "le", "heaviside"}
+_LIMITS = {"clamp", "clamp_max", "clamp_min", "clip", "hardtanh", "maximum", "minimum", "relu", "relu6"}
 _FIRST_PARAMETERS = ("input", "tensors")  # the names that PyTorch's functions give their first argument
 _USE_ITS_VOLTAGE = "use its spikes or its voltage; output=N chooses among the module's results"
 _USE_KNOWN_NEURONS = "use a framework's class of neurons, and keep it in an attribute or an nn.ModuleList"
+_SET_FROM_OUTSIDE = Unsupported(
+    "a state or a parameter of neurons that forward computes", "pass each state on as the neurons returned it"
+)
 # The methods by which a module may be run. Those of SpikingJelly fix how the input is laid out, whatever its step mode.
 _AXES_BY_METHOD: dict[str, Axes | None] = {
     "forward": None,
@@ -90,6 +114,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self.escapes = escapes
         self.values = Values()
         self.layers: dict[Any, Layer] = {}
+        self.may_mistake_axes = False  # whether something slides over what was given as time
         self._trials = trials
         self.steps = steps
         self._tags = WeakIdKeyDictionary()
@@ -99,6 +124,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self._passes: Counter[Any] = Counter()  # by place and step
         # The places whose first pass had only constants, as a recurrent weight has. Each works on the step before.
         self._began_with_constants: dict[Any, bool] = {}
+        self._first_places: dict[Any, Any] = {}  # for each place that calls neurons, the key of their layer
+        self._running: Layer | None = None  # whose neurons are taking their step
         self._outermost: FrameType | None = None
         self._entries = [
             _Entry(name, each, method, getattr(each, method))
@@ -140,6 +167,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._is_paused:
+            if self._running and function.__name__.strip("_") in _LIMITS and args:
+                self._check_limit(self._running, function.__name__, args[0])
             return function(*args, **kwargs)
         operands = self._as_before_the_call(function, args)
         result = self._result_of(function, args, kwargs)
@@ -147,6 +176,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         kwargs = {key: value for key, value in kwargs.items() if key not in _FIRST_PARAMETERS}
         # A property, such as `x.T`, arrives as its getter.
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if name == "__set__" and function.__self__.__name__ == "data" and self._is_any_traced(args):
+            self.tag(args[0], self._tags_or_constants(args[1]))
         results = list(tensors_in(args[0] if name == "__setitem__" else result))
         if not results or (name in operations.FRESH and not self._is_any_traced((args[1:], kwargs))):
             return result
@@ -159,6 +190,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 results, self._tags_of_results(name, function, args, kwargs, results), strict=False
             ):
                 self.tag(tensor, tags)
+            is_in_place = name == "__setitem__" or (name not in operations.KEEPING and args and result is args[0])
+            if is_in_place and name not in operations.MOVING:
+                retag_views(self._tags, results[0])
         return result
 
     def _is_any_traced(self, nested: Any) -> bool:
@@ -166,7 +200,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def _result_of(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kind = kind_of(function.__name__, args, self._is_any_traced)
-        if kind is None or not self._is_any_traced(args):
+        if kind is None:
             return function(*args, **kwargs)
         outside = (frame for frame in self._callers() if _package_of(frame) not in ("torch", "axonc"))
         place = self.escapes.at(next(outside), kind, self._name(), self._span)
@@ -183,13 +217,18 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _tags_of_results(
         self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: list[Tensor]
     ) -> list[Tensor]:
-        if name in operations.KEEPING:
-            return [self._tags_or_constants(args[0])]
         try:
+            if name in operations.KEEPING:
+                return [self._kept(Call(name, function, args, kwargs, results[0]))]
             if name == "__setitem__":
                 return [self._assigned(*args)]
+            if name == "copy_":
+                return [self._assigned(args[0], ..., args[1])]
             if name in operations.MOVING:
-                return self._moved(name, function, args, kwargs)
+                moved = self._moved(name, function, args, kwargs)
+                if name in operations.CONCATENATING:
+                    return [operations.with_constants(self, Call(name, function, args, kwargs, results[0]), moved[0])]
+                return moved
             plain_name = name.strip("_")
             plain_name = _IN_PLACE_OPERATORS.get(plain_name, plain_name)
             if plain_name in _COMPARISONS:
@@ -198,10 +237,21 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 raise NotSupported(f"the function {plain_name}, which axonc cannot put between neurons")
             return [operations.COMPUTING[plain_name](self, Call(plain_name, function, args, kwargs, results[0]))]
         except NotSupported as refusal:
+            self.may_mistake_axes |= isinstance(refusal, OverTime)
             return [self._unsupported(refusal.origin, tensor.shape) for tensor in results]
 
     def _tags_or_constants(self, tensor: Tensor) -> Tensor:
         return self._tags[tensor] if tensor in self._tags else torch.zeros(tensor.shape, dtype=torch.int64)
+
+    def _kept(self, call: Call) -> Tensor:
+        tags = self._tags_or_constants(call.args[0])
+        is_training = call.argument(2, "training", call.kwargs.get("train"))
+        if "dropout" in call.name and is_training and call.argument(1, "p"):
+            raise NotSupported("a dropout that stays on in evaluation", "pass training=self.training")
+        is_rounded = call.result.dtype != call.args[0].dtype and not call.result.is_floating_point()
+        if is_rounded and not is_binary(self.values.feed(tags, tuple(tags.shape), step=0)):
+            raise NotSupported(f"a conversion to {call.result.dtype}")
+        return tags
 
     def _assigned(self, target: Tensor, index: Any, source: Any) -> Tensor:
         if self._is_any_traced(index):
@@ -219,11 +269,21 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(moved, torch.Tensor):
             tags = self._tags_or_constants(moved).contiguous()
         else:
-            tags = [self._tags_or_constants(tensor) for tensor in moved]
+            return [self.joined(function([self._tags_or_constants(tensor) for tensor in moved], *others, **kwargs))]
         return list(tensors_in(function(tags, *others, **kwargs)))
 
-    def _unsupported(self, origin: Unsupported, shape: Sequence[int]) -> Tensor:
-        value = self.values.at((self._place, origin.reason), self._name(), (1,), self._span())
+    def joined(self, tags: Tensor) -> Tensor:
+        """The tags of tensors that were stacked, perhaps one for each step."""
+        steady = with_steady_start(tags, self.steps)
+        if steady is not None:
+            return steady
+        last = self.values.feed(tags.max(), (1,), self.steps - 1).parts[0].value
+        return self._unsupported(CHANGES, tags.shape, like=last)
+
+    def _unsupported(self, origin: Unsupported, shape: Sequence[int], like: Value | None = None) -> Tensor:
+        """An error names the running module and line, or else those of `like`."""
+        name, span = (like.name, like.span) if like else (self._name(), self._span())
+        value = self.values.at((self._place, origin.reason), name, (1,), span)
         value.origin = origin
         frame = frames_of(torch.tensor(UNKNOWN_TRIAL), torch.tensor(TIMELESS))
         return value.tags(frame, ()).expand(tuple(shape))
@@ -236,8 +296,15 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self._passes[self._place, frames.step] += 1
         key = (self._place, self._passes[self._place, frames.step])
         value = self.values.at(key, self._name(), frames.features_of(shape), self._span())
+        if frames.step > 1 and has_new_numbers(value.origin, origin):
+            value.is_steady = False
         value.origin = origin
         return frames.tags(value, shape, self._steps_late())
+
+    def new_value(self, origin: Any, shape: tuple[int, ...]) -> Value:
+        value = self.values.at(len(self.values), self._name(), shape, self._span())
+        value.origin = origin
+        return value
 
     def _steps_late(self) -> int:
         return int(self._began_with_constants.get(self._place, False))
@@ -279,7 +346,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def _run_neurons(self, entry: _Entry, call: Callable[[], Any], arguments: Any) -> Any:
         """Runs a module. If it holds neurons, its inside is not watched, and its results are those of a layer."""
         place = self._current_place()
+        if is_delay(entry.module):
+            return self._run_delay(entry, place, call, next(tensors_in(arguments)))
         with self.paused():
+            place = self._place_of_layer(entry, place, arguments)
             try:
                 neurons = self.layers[place].module if place in self.layers else entry.neurons()
             except NotSupported as refusal:
@@ -292,18 +362,78 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             return call()
 
         layer = self.layers.setdefault(place, Layer(self._name() or "neurons", self._span(), neurons))
-        given = next(tensors_in(arguments))
+        given, *states = tensors_in(arguments)
         if neurons.held_for:
             given = given.expand(neurons.held_for, *given.shape)
         driven = neurons.drive(given) if neurons.drive else given
         with self.paused():
+            self._check_states(layer, entry.module, states)
             steps = self._take_input(layer, driven)
+            self._running = layer
             result = call()
+            self._running = None
             spikes = self._tag_results(place, layer, result, steps)
         layer.steps += steps
         if neurons.feedback and layer.steps == self.steps:
             layer.feeds.append(self._feedback(place, neurons, spikes))
         return result
+
+    def _place_of_layer(self, entry: _Entry, place: Any, arguments: Any) -> Any:
+        """A call that takes up where another line has left off, as after a first step by hand, runs the same layer."""
+        if place in self.layers:
+            return place
+        if place not in self._first_places:
+            tags = self.tags_of(next(tensors_in(arguments), None))
+            steps = steps_in(tags[tags > 0]) if tags is not None else torch.zeros(0)
+            step = int(steps.min()) if steps.numel() else TIMELESS
+            # One cell of Norse may serve several layers, since it keeps no state.
+            continues_any = step == TIMELESS and not is_stateless(entry.module)
+            earlier = (
+                first
+                for first, layer in self.layers.items()
+                if layer.name == entry.name and layer.steps < self.steps and (continues_any or layer.steps == step)
+            )
+            self._first_places[place] = next(earlier, place)
+        return self._first_places[place]
+
+    def _run_delay(self, entry: _Entry, place: Any, call: Callable[[], Any], given: Tensor) -> Tensor:
+        """SpikingJelly's `Delay`. Its result belongs to the step in which it comes out."""
+        with self.paused():
+            result = call().clone()  # it may be a tensor that went in
+            axes = _AXES_BY_METHOD[entry.method] or step_axes(entry.module)
+            tags = by_trial_and_step(self._tags_or_constants(given), axes, self._trials)
+            trials, steps, *shape = tags.shape
+            first = self._passes[place]
+            self._passes[place] += steps
+            require_in_order(entry.name, first, tags)
+            value = self.values.at(place, entry.name, tuple(shape) or (1,), self._span())
+            feed = self.values.feed(tags[-1, -1], value.shape, first + steps - 1)
+            value.origin = Mapping([feed.delayed(entry.module.delay_steps)])
+            frames = frames_of(torch.arange(trials).reshape(-1, 1), first + torch.arange(steps))
+            return self.tag(
+                result, as_called(value.tags(frames.reshape(trials, steps, *[1] * len(shape)), shape), axes)
+            )
+
+    def _check_states(self, layer: Layer, module: Any, passed: list[Tensor]) -> None:
+        """What a layer gets besides its input must be constant, or be its own state as it left it."""
+        parameters, states = settable_tensors(module)
+        for tensor in (*parameters, *((*states, *passed) if layer.steps else ())):
+            if tensor not in self._tags:
+                continue
+            tags = self._tags[tensor]
+            for value, *_ in self.values.feed(tags, tuple(tags.shape), layer.steps).parts:
+                if value.name not in (layer.name, self._name()) and not layer.refusal:
+                    layer.refusal = Refusal(layer.name, value.span, _SET_FROM_OUTSIDE)
+
+    def _check_limit(self, layer: Layer, function: str, limited: Tensor) -> None:
+        """A subclass may limit its input or its voltage, which the comparison misses if the sample stays within."""
+        caller = next(frame for frame in self._callers() if _package_of(frame) not in ("torch", "axonc"))
+        owner = caller.f_locals.get(caller.f_code.co_varnames[0]) if caller.f_code.co_argcount else None
+        is_subclass = _package_of(caller) not in _LIBRARIES and read_neurons(owner)
+        is_signal = limited.ndim > 1 and self._trials in limited.shape[:2] and not limited.requires_grad
+        if is_subclass and is_signal:
+            cause = Unsupported(f"the function {function} in a subclass of a framework's neurons", _USE_KNOWN_NEURONS)
+            layer.refusal = layer.refusal or Refusal(layer.name, self._span(), cause)
 
     def _take_input(self, layer: Layer, given: Tensor) -> int:
         """Returns the number of steps in this call."""
@@ -313,8 +443,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             raise WrongCall(f"'{layer.name}' gets {trials:,} trials, and the sample has {self._trials:,}")
         if layer.steps + steps > self.steps:
             raise WrongCall(f"'{layer.name}' runs for more than the sample's {self.steps:,} steps")
-        require_in_order(layer, tags)
-        layer.feeds = [self.values.feed(tags[-1, -1], tuple(shape) or (1,), layer.steps + steps - 1)]
+        require_in_order(layer.name, layer.steps, tags)
+        layer.feed_with(self.values.feed(tags[-1, -1], tuple(shape) or (1,), layer.steps + steps - 1))
         return int(steps)
 
     def _tag_results(self, place: Any, layer: Layer, result: Any, steps: int) -> Value:

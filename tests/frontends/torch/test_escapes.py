@@ -57,6 +57,9 @@ REFUSED = {
     "list": (lambda net, x: x + (max(x.flatten().tolist()) > 100), NUMBER),
     "count": (lambda net, x: x - len((x > 100).nonzero()), "the number of elements"),
     "selection": (lambda net, x: x - x[x > 100].numel(), "the number of elements"),
+    "noise": (lambda net, x: x + 1e-6 * torch.randn(5), "random numbers"),
+    "dropout": (lambda net, x: nn.functional.dropout(x, 1e-9), "a dropout that stays on"),
+    "conversion": (lambda net, x: x.to(torch.int32).float(), "a conversion to torch.int32"),
     "mask": (masked, "an index that is computed from the input"),
     "filling": (lambda net, x: x + torch.full_like(x, (x > 100).sum()), "full_like"),
 }
@@ -90,7 +93,13 @@ def reads_shapes_and_parameters(net, x):
     return x * net.lif.beta.item() if x.shape[1] == 5 and net.lif.threshold > 0 else x
 
 
-@pytest.mark.parametrize("between", [logs, checks, reads_shapes_and_parameters])
+def adds_no_noise(net, x):
+    return x + 0.0 * torch.randn(5)
+
+
+@pytest.mark.parametrize(
+    "between", [adds_no_noise, pytest.param(logs, marks=pytest.mark.slow), checks, reads_shapes_and_parameters]
+)
 def test_logs_and_checks_are_accepted(between, capsys):
     assert_reads(Net(between), time_first)
     assert not capsys.readouterr().out

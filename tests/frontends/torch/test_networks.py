@@ -188,6 +188,8 @@ def test_residual_sums_concatenation_and_slices():
 POOLINGS = {
     "max": lambda: nn.MaxPool2d(2),
     "max with padding": lambda: nn.MaxPool2d(3, 2, padding=1),
+    "max with ceil_mode": lambda: nn.MaxPool2d(3, 2, ceil_mode=True),
+    "dilated max with ceil_mode": lambda: nn.MaxPool2d(2, (2, 3), padding=(0, 1), dilation=2, ceil_mode=True),
     "adaptive max": lambda: nn.AdaptiveMaxPool2d(3),
     "average": lambda: nn.AvgPool2d(2),
     "uneven average": lambda: nn.AvgPool2d(3, 2, padding=1, count_include_pad=False),
@@ -238,6 +240,7 @@ DENSE_LAYERS = {
     "einsum": lambda x, weight: torch.einsum("bi,oi->bo", x, weight),
     "einsum, transposed": lambda x, weight: torch.einsum("...i, io -> ...o", x, weight.T),
     "added in place": lambda x, weight: torch.full((len(x), 8), 0.1).add_(x @ weight.T),
+    "a column of ones": lambda x, weight: torch.cat([x[:, :5], torch.ones(len(x), 1)], 1) @ weight.T,
     "keywords": lambda x, weight: F.linear(input=torch.cat(tensors=[x[:, 2:], x[:, :2]], dim=1), weight=weight),
 }
 
@@ -287,7 +290,7 @@ def test_the_module_is_left_as_it_was():
 def test_a_difference_names_the_layer():
     class Forgetful(TwoLayers):
         def forward(self, x):
-            self.lif2.mem = 0.5 * self.lif2.mem
+            self.lif2.mem = torch.zeros_like(self.lif2.mem)
             return self.lif2(self.fc2(self.lif1(self.fc1(x))[0]))[0]
 
     with pytest.raises(axonc.InputError, match="layer 'lif2' differs") as error:
@@ -302,6 +305,25 @@ def test_a_difference_names_the_layer():
 def test_what_cannot_be_read_is_named(middle, words):
     with pytest.raises(axonc.InputError, match=words):
         axonc.from_torch(nn.Sequential(dense(), middle(), snn.Leaky(0.9, init_hidden=True)), spikes(6))
+
+
+def test_a_subclass_that_limits_its_voltage_is_refused():
+    class Limited(snn.Leaky):
+        def forward(self, x):
+            self.mem = self.mem.clamp(min=-100)
+            return super().forward(x)
+
+    with pytest.raises(axonc.InputError, match="in '1' on the function clamp in a subclass"):
+        axonc.from_torch(nn.Sequential(dense(), Limited(0.9, init_hidden=True)), spikes(6))
+
+
+def test_a_subclass_that_limits_its_parameters_is_read():
+    class Limited(snn.Leaky):
+        def forward(self, x):
+            self.beta.data = self.beta.clamp(0, 1)
+            return super().forward(x)
+
+    assert_reads(nn.Sequential(dense(), Limited(torch.rand(5), learn_beta=True, init_hidden=True)), step_by_step)
 
 
 def test_weights_that_diverged_are_named():
