@@ -9,7 +9,7 @@ from axonc.compiler.diagnostics import InputError
 from axonc.compiler.ir.network import SPIKE_READOUTS, SPIKES, Network, Population
 from axonc.compiler.ir.types import Array
 from axonc.runtime.checks.expected import OUTPUT
-from axonc.runtime.checks.readouts import chosen_readout, read_out
+from axonc.runtime.checks.readouts import chosen_readout, read_out, scored_states
 from axonc.runtime.recording.recording import Recording
 
 NO_ANSWER = -1  # the prediction of a trial in which the output did nothing
@@ -67,7 +67,10 @@ class Labels:
 
 
 def outputs(network: Network) -> list[str]:
-    """The populations whose most active neuron is an answer: those that feed nothing, in a network that takes input."""
+    """The populations that give an answer: those with a readout, or else those that feed nothing, if there is input."""
+    with_readouts = [population.name for population in network.populations if population.readout]
+    if with_readouts:
+        return with_readouts
     if not any(population.model.is_input for population in network.populations):
         return []
     senders = {p.pre.population for p in network.projections if p.pre.population != p.post.population}
@@ -91,14 +94,15 @@ def _only_output(network: Network) -> Population:
     if len(candidates) != 1:
         raise InputError(
             f"labels need one output, and the model has {', '.join(map(repr, candidates)) or 'none'}",
-            help="an output is a population of several neurons that feeds no other, in a model with an input",
+            help="an output is a population of several neurons that feeds no other, in a model with an input; "
+            "or name one, as in `read cells by count`",
         )
     return network[candidates[0]]
 
 
 def _require_recorded(network: Network, output: Population, readout: str) -> None:
-    """Scores come from the spikes of all the output's neurons, or from any one of its states."""
-    usable = [SPIKES] if readout in SPIKE_READOUTS else list(output.model.states)
+    """Scores come from the spikes of all the output's neurons, or from one of its `scored_states`."""
+    usable = [SPIKES] if readout in SPIKE_READOUTS else scored_states(output)
     for probe in network.probes:
         covers_output = probe.neurons.population == output.name and len(probe.neurons) == output.size
         if covers_output and probe.variable in usable:

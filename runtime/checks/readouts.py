@@ -7,6 +7,8 @@ from axonc.compiler.ir.types import Array
 from axonc.runtime.recording.recording import Recording
 from axonc.runtime.spool import blocks, trace_blocks
 
+_VOLTAGE = "v"
+
 
 def chosen_readout(output: Population, readout: str | None) -> str:
     """By default the model's own, or else the count of an output that fires, and the mean of one that does not."""
@@ -18,12 +20,22 @@ def chosen_readout(output: Population, readout: str | None) -> str:
     return readout
 
 
+def scored_states(output: Population) -> list[str]:
+    """Those that can stand for its voltage. The first one that was recorded counts."""
+    states = list(output.model.states)
+    if _VOLTAGE not in states:
+        return states
+    if output.readout or output.model.spike is not None:
+        return [_VOLTAGE]
+    return [_VOLTAGE, *(state for state in states if state != _VOLTAGE)]
+
+
 def read_out(output: Population, recording: Recording, readout: str, lengths: Array | None) -> Array | None:
     """[trial, neuron], where the highest wins. It is None if no state of the whole output was recorded."""
     ends = np.full(recording.trials, recording.steps) if lengths is None else lengths
     if readout in SPIKE_READOUTS:
         return _of_spikes(recording[f"{output.name}.{SPIKES}"], ends, output.size, readout)
-    for name in (f"{output.name}.{state}" for state in output.model.states):
+    for name in (f"{output.name}.{state}" for state in scored_states(output)):
         if name in recording and recording[name].shape[2] == output.size:
             sampled_steps = recording.get(f"{name}.steps", np.arange(recording.steps))
             by_column = _of_trace(recording[name], np.searchsorted(sampled_steps, ends), readout)

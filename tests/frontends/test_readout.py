@@ -71,3 +71,28 @@ def test_mistakes(statement, words):
 def test_its_keywords_are_highlighted():
     tokens = NnLexer().get_tokens("read readout by last")
     assert [text for kind, text in tokens if kind is Keyword] == ["read", "by"]
+
+
+def test_the_population_that_is_read_answers_although_it_feeds_another():
+    monitor = """
+    population monitor[3] = leaky()
+    connect readout -> monitor : one_to_one(), weight = -1
+    record monitor.v
+    """
+    sends = MODEL.replace("step { v = 0.5 * v + input }", "step { v = 0.5 * v + input }\n    send v")
+    assert winner(axonc.loads(f"{sends}{monitor}read readout by last")) == WINNERS["last"]
+
+
+WITH_CURRENT = MODEL.replace("state v = 0", "state i = 0\n    state v = 0").replace("step {", "step { i = -input;")
+
+
+def test_the_voltage_is_read_and_not_a_state_before_it():
+    assert winner(axonc.loads(f"{WITH_CURRENT}record readout.i\nread readout by last")) == WINNERS["last"]
+    with pytest.raises(axonc.InputError, match="labels need a recording"):
+        winner(axonc.loads(WITH_CURRENT.replace("readout.v", "readout.i") + "read readout by last"))
+
+
+@pytest.mark.parametrize("readout", WINNERS)
+def test_a_frozen_model_keeps_it(readout):
+    network = axonc.loads(f"{MODEL}read readout by {readout}")
+    assert winner(axonc.freeze(network, axonc.run(network, inputs={"input": FED}))) == WINNERS[readout]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,9 +48,9 @@ class CountDeviation(NamedTuple):
 
     rate: float  # Hz
     gained: int  # spikes in all; negative for a loss
-    moved: Any = None  # the spikes that only one of the two runs has on that step and neuron
-    miscounted: Any = None  # the spikes that neurons gain or lose in a trial, summed
-    by_neuron: Any = None  # each neuron's spikes, over all trials
+    moved: float | None = None  # the spikes that only one of the two runs has on that step and neuron
+    miscounted: int | None = None  # the spikes that neurons gain or lose in a trial, summed
+    by_neuron: Array | None = None  # each neuron's spikes, over all trials
 
 
 class _CountCheck(Check[CountDeviation]):
@@ -79,7 +79,9 @@ class _CountCheck(Check[CountDeviation]):
         if not twins:
             return 0.0
         trains = np.count_nonzero(self._counts > 1)
-        return float(min(twins[0].moved, twins[1].moved) + trains)
+        first, second = twins[:2]
+        assert first.moved is not None and second.moved is not None
+        return float(min(first.moved, second.moved) + trains)
 
 
 class RateCheck(_CountCheck):
@@ -116,14 +118,16 @@ class NeuronCheck(_CountCheck):
         return super().measure_later_twin(run)._replace(miscounted=miscounted, by_neuron=counts.sum(axis=0))
 
     def fault(self, found: CountDeviation, twins: Sequence[CountDeviation]) -> str | None:
+        assert found.miscounted is not None and found.by_neuron is not None
         written = self._counts.sum(axis=0)
         excess = self._excess(found, self.tolerance)
         worst = int(excess.argmax())
         example = f"neuron {worst} fires {found.by_neuron[worst]:,} times, against {written[worst]:,} as written"
 
-        furthest = max((twin.miscounted for twin in twins), default=0)
+        miscounts = [twin.miscounted for twin in twins if twin.miscounted is not None]
+        furthest = max(miscounts, default=0)
         # Where neurons seldom fire twice, each moved spike is a miscounted one, so `_most_excused` leaves no margin.
-        calmer = min((twin.miscounted for twin in twins[:2]), default=0)
+        calmer = min(miscounts[:2], default=0)
         most = max(self._most_excused(twins), _SCRAMBLED_MARGIN * calmer)
         excused = min(SUM_MARGIN * furthest + math.sqrt(furthest), most)
         if exceeds(found.miscounted, self.tolerance * self._total, [excused], margin=1):
@@ -135,6 +139,7 @@ class NeuronCheck(_CountCheck):
 
     def _excess(self, deviation: CountDeviation, tolerance: float) -> Array:
         """Each neuron's error beyond the tolerance, scaled so that busy and quiet neurons scatter alike."""
+        assert deviation.by_neuron is not None
         written = self._counts.sum(axis=0)
         beyond = abs(deviation.by_neuron - written) - tolerance * written
         return np.asarray(beyond / np.sqrt(np.maximum(written + deviation.by_neuron, 1)))
