@@ -16,6 +16,7 @@ from axonc.compiler.ir.network import Network
 from axonc.compiler.ir.types import Array
 from axonc.frontends.nir.network import build_network
 from axonc.frontends.nir.timestep import given_seconds
+from axonc.frontends.torch.chance import keeping_random_states, random_states
 from axonc.runtime.checks.expected import OUTPUT, agrees, output_values
 from axonc.runtime.recording.recording import Recording
 
@@ -27,6 +28,9 @@ _FLOAT32_MARGIN = 1e-5  # the share of its threshold within which float32 cannot
 _RESULT_ERROR = 1e-3  # the share of its largest value by which a sum over time or a softmax may drift in float32
 _MOST_FOR_REFERENCE = 20_000_000  # synapses times steps, up to which interpreting is quicker than compiling C
 _COST_OF_A_STEP = 5_000  # on the interpreter, in synapses
+# Gains and offsets for the input of a subclass of neurons: far above the sample's range, far below it, and weak.
+_STRESSES = ((30.0, 0.7), (-30.0, -0.7), (3.0, 0.3), (0.3, 0.1))
+_ROUNDED_SHARE = 1e-3  # of a layer's neurons, which may differ through float32 alone under such an input
 
 
 class _Expected(NamedTuple):
@@ -54,6 +58,8 @@ def checked_network(trace: "Trace", fed: Array, dt: object) -> Network:
     seconds = _own_dt(trace) if dt is None else given_seconds(dt)
     network = build_network(GraphBuilder(trace, seconds).graph, seconds, Span("<module>", 0))
     _compare_layers(trace, fed, seconds)
+    if any(layer.is_subclass for layer in trace.layers):
+        _compare_subclasses(trace, fed, seconds)
     network = replace(network, reading=(f"dt = {seconds:g} s", "from = PyTorch"))
     readout = ending_of(trace).readout
     if readout in (None, "mean"):  # as without a readout, or for spikes their count
@@ -66,7 +72,7 @@ def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":
     """The module's run on the sample, and the sample as an array."""
     if find_spec("torch") is None:
         raise InputError("reading a module needs PyTorch", help='install it, or the extra: pip install ".[torch]"')
-    from axonc.frontends.torch.branches import require_one_network
+    from axonc.frontends.torch.branches import require_no_chance, require_one_network
     from axonc.frontends.torch.calling import trace
     from axonc.frontends.torch.provenance import as_floats
 
@@ -79,8 +85,12 @@ def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":
         raise InputError(
             message, help="one trial is sample[None]; hold an image with image[:, None].expand(-1, steps, ...)"
         )
-    found = trace(module, fed, output)
-    require_one_network(found)
+    with keeping_random_states():
+        before = random_states()
+        found = trace(module, fed, output)
+        if random_states() != before:
+            require_no_chance(found)
+        require_one_network(found)
     return found, fed
 
 
@@ -88,10 +98,19 @@ def _own_dt(trace: "Trace") -> float:
     return next((layer.module.dt for layer in trace.layers if layer.module.dt), DEFAULT_DT)
 
 
-def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
+class _Comparison(NamedTuple):
+    """Each dictionary is by population."""
+
+    expected: dict[str, _Expected]
+    found: dict[str, Array]
+    passes: dict[str, Array]  # [trial, neuron]
+    needs_margin: bool  # whether some neuron differs with its exact threshold
+
+
+def _compared(trace: "Trace", fed: Array, dt: float) -> _Comparison:
     """A neuron passes if it equals the module's with its threshold, or with one that float32 cannot tell from it."""
     first_run = None
-    passes: dict[str, Array] = {}  # [trial, neuron]
+    passes: dict[str, Array] = {}
     for factor in (1, 1 + _FLOAT32_MARGIN, 1 - _FLOAT32_MARGIN):
         expected, found = _run_layers_apart(trace, fed, dt, factor)
         first_run = first_run or found
@@ -101,15 +120,42 @@ def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
         if all(own.all() for own in passes.values()):
             break
     assert first_run
+    return _Comparison(expected, first_run, passes, needs_margin=factor != 1)
+
+
+def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
+    expected, found, passes, needs_margin = _compared(trace, fed, dt)
     for name, own in expected.items():
         if not passes[name].all():
-            raise _difference(own, first_run[name], passes[name])
-    _compare_result(trace, expected[OUTPUT].values if OUTPUT in expected else first_run[OUTPUT])
-    if factor != 1:
+            raise _difference(own, found[name], passes[name])
+    _compare_result(trace, expected[OUTPUT].values if OUTPUT in expected else found[OUTPUT])
+    if needs_margin:
         note("a voltage comes within float32's rounding of its threshold, so a few spikes may differ from the module's")
     silent = [own.label for own in expected.values() if not np.nan_to_num(own.values).any()]
     if silent:
         warn(f"on this sample nothing comes out of {', '.join(silent)}, so that was not checked", help="give real data")
+
+
+def _compare_subclasses(trace: "Trace", fed: Array, dt: float) -> None:
+    """A subclass is read as its base, from which it may differ only at inputs that the sample does not reach."""
+    from axonc.frontends.torch.branches import quietly
+    from axonc.frontends.torch.tracer import Stress
+
+    for gain, offset in _STRESSES:
+        try:
+            with quietly(), keeping_random_states():
+                stressed = trace.again(stress=Stress(gain, offset))
+        except (AssertionError, ValueError):  # the module's own checks may refuse such an input
+            continue
+        expected, _, passes, _ = _compared(stressed, fed, dt)
+        for name, own in expected.items():
+            if np.mean(~passes[name]) > _ROUNDED_SHARE:
+                raise InputError(
+                    f"{own.label} is of a subclass that steps otherwise than the framework's neurons",
+                    own.span,
+                    notes=[f"they agree on the sample, but not if the layer's input x is {gain:g} * x {offset:+g}"],
+                    help="use the framework's own class, or write the neuron in a .nn file",
+                )
 
 
 def _compare_result(trace: "Trace", output: Array) -> None:

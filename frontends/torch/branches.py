@@ -4,8 +4,8 @@ import hashlib
 import io
 import pickle
 import warnings
-from collections.abc import Mapping
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import SimpleNamespace
 
 from axonc.compiler.diagnostics import InputError
@@ -20,6 +20,22 @@ def require_one_network(trace: Trace) -> None:
         _try_other_answers(trace, _fingerprint(trace), forced={}, known=set())
 
 
+def require_no_chance(trace: Trace) -> None:
+    """For a module that has drawn from Python's or NumPy's generator, so that another run gets other numbers."""
+    with quietly():
+        other = trace.again()
+    if _fingerprint(other) != _fingerprint(trace):
+        help = "a network is the same in every run; draw them only if self.training"
+        raise InputError("the module's output depends on random numbers from Python or NumPy", help=help)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For further runs of the module, whose prints would repeat themselves or show made-up numbers."""
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        yield
+
+
 def _try_other_answers(trace: Trace, expected: bytes, forced: Mapping[Place, float], known: set[Place]) -> None:
     """Another answer may lead to further places, as in `if a and b`. Those are tried while it holds."""
     passes = {place: escape.passes for place, escape in trace.escapes.items()}
@@ -31,7 +47,7 @@ def _try_other_answers(trace: Trace, expected: bytes, forced: Mapping[Place, flo
         for answer in answers:
             now_forced = {**forced, place: answer}
             try:
-                with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+                with quietly():
                     other = trace.again(Escapes(trace.steps, now_forced, passes))
             except (InputError, WrongCall, EndlessLoop):
                 raise escape.refusal() from None

@@ -34,7 +34,7 @@ from axonc.frontends.torch.provenance import (
     frames_of,
     steps_in,
 )
-from axonc.frontends.torch.tracer import Tracer, tensors_in
+from axonc.frontends.torch.tracer import Stress, Tracer, tensors_in
 
 _FEWEST_STEPS = 3  # a loop shows only once a step has used the results of a step that itself had an earlier one
 _LONGEST_REASON = 160  # characters of an exception's message
@@ -52,7 +52,7 @@ class Trace:
     output_values: Array | None
     may_mistake_axes: bool  # whether something slides over time that cannot, so that another way may be right
     escapes: dict[Place, Escape]
-    again: Callable[[Escapes], "Trace"]  # runs a new copy in the same way
+    again: Callable[..., "Trace"]  # runs a new copy in the same way, perhaps with `escapes` or `stress`
 
     @property
     def returns_each_step(self) -> bool:
@@ -78,7 +78,7 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
     doubtful = []
     for way in _WAYS:
         try:
-            found = _traced(module, sample, way, output, Escapes(steps, forced={}, most_passes={}))
+            found = _traced(module, sample, way, output)
             if not found.may_mistake_axes:
                 return found
             doubtful.append(found)
@@ -97,10 +97,13 @@ def trace(module: Any, sample: Array, output: int = 0) -> Trace:
     )
 
 
-def _traced(original: Any, sample: Array, way: _Way, output: int, escapes: Escapes) -> Trace:
+def _traced(
+    original: Any, sample: Array, way: _Way, output: int, escapes: Escapes | None = None, stress: Stress | None = None
+) -> Trace:
     trials, steps, *shape = sample.shape
+    escapes = escapes or Escapes(steps, forced={}, most_passes={})
     module = fresh_copy(original)
-    tracer = Tracer(module, trials, steps, escapes)
+    tracer = Tracer(module, trials, steps, escapes, stress)
     given = tracer.values.at("input", "input", tuple(shape), Span("<module>", 0, text="the input"))
     given.origin = Given()
     spare_axes = [1] * len(shape)

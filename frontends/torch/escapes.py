@@ -133,12 +133,16 @@ def _limits_in(frame: FrameType) -> list[float]:
     return sorted({float(number) for number in named if isinstance(number, int | float)})
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
 def is_own_check(error: Exception) -> bool:
     """Whether the module has raised this on purpose, to refuse its input."""
     last = error.__traceback__
     assert last
     while last.tb_next:
         last = last.tb_next
-    package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    package = package_of(last.tb_frame)
     is_raised = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     return is_raised and package != "axonc" and (package != "torch" or isinstance(error, AssertionError))

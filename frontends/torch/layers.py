@@ -40,6 +40,7 @@ class Layer:
     name: str
     span: Span
     module: NeuronModule
+    is_subclass: bool  # whether the user's own methods take part in its step
     shape: tuple[int, ...] = ()
     steps: int = 0  # that it has run so far
     feeds: list[Feed] = field(default_factory=list)  # its input is their sum

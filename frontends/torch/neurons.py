@@ -1,12 +1,13 @@
 """Reads the frameworks' neuron modules from their attributes. `frameworks/conventions.py` says what those mean.
 
 A class is known by its package and its name, so no framework is imported. A subclass is read as its base, and the
-comparison on the sample tells if it behaves otherwise.
+comparison with the module tells if it behaves otherwise.
 """
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -51,7 +52,7 @@ class NeuronModule:
 def read_neurons(module: Any) -> NeuronModule | None:
     """None if the module holds no neurons of its own. Raises `NotSupported` for neurons of another class."""
     for kind in type(module).__mro__:
-        package = kind.__module__.partition(".")[0]
+        package, _ = _name_of(kind)
         reader = _READERS.get((package, kind.__name__))
         if reader:
             return reader(module)
@@ -66,7 +67,20 @@ def is_a(module: Any, name: str) -> bool:
 
 
 def _is_of(module: Any, package: str, name: str) -> bool:
-    return any((kind.__module__.partition(".")[0], kind.__name__) == (package, name) for kind in type(module).__mro__)
+    return (package, name) in map(_name_of, type(module).__mro__)
+
+
+def _name_of(kind: type) -> tuple[str, str]:
+    return kind.__module__.partition(".")[0], kind.__name__
+
+
+def overrides_methods(module: Any) -> bool:
+    """Whether it is of a user's subclass of known neurons, which may then step otherwise than its base."""
+    kinds = type(module).__mro__
+    if not any(_name_of(kind) in _READERS for kind in kinds):
+        return False
+    own = takewhile(lambda kind: _name_of(kind)[0] not in conventions.FRAMEWORKS, kinds)
+    return any(callable(member) and name != "__init__" for kind in own for name, member in vars(kind).items())
 
 
 def is_delay(module: Any) -> bool:

@@ -23,7 +23,7 @@ from axonc.compiler.diagnostics import Span
 from axonc.frontends.frameworks.conventions import FRAMEWORKS
 from axonc.frontends.torch import operations
 from axonc.frontends.torch.aliases import retag_views
-from axonc.frontends.torch.escapes import Escapes, kind_of
+from axonc.frontends.torch.escapes import Escapes, kind_of, package_of
 from axonc.frontends.torch.layers import (
     Layer,
     LayerOutput,
@@ -39,6 +39,7 @@ from axonc.frontends.torch.neurons import (
     NeuronModule,
     is_delay,
     is_stateless,
+    overrides_methods,
     read_neurons,
     settable_tensors,
     step_axes,
@@ -57,6 +58,7 @@ from axonc.frontends.torch.provenance import (
     frames_of,
     steps_in,
 )
+from axonc.frontends.torch.shifts import with_shift_as_delay
 from axonc.frontends.torch.steadiness import CHANGES, has_new_numbers, with_steady_start
 
 _LIBRARIES = {"torch", "axonc", *FRAMEWORKS}  # an error points at the innermost line outside these
@@ -67,6 +69,11 @@ _LIMITS = {"clamp", "clamp_max", "clamp_min", "clip", "hardtanh", "maximum", "mi
 _FIRST_PARAMETERS = ("input", "tensors")  # the names that PyTorch's functions give their first argument
 _USE_ITS_VOLTAGE = "use its spikes or its voltage; output=N chooses among the module's results"
 _USE_KNOWN_NEURONS = "use a framework's class of neurons, and keep it in an attribute or an nn.ModuleList"
+_ENCODERS = {"snntorch.spikegen", "spikingjelly.activation_based.encoding", "norse.torch.functional.encode"}
+_ENCODED = Unsupported(
+    "an encoder that axonc cannot put into a network",
+    "encode the data first: give the module without its encoder, and the encoded data as the sample",
+)
 _SET_FROM_OUTSIDE = Unsupported(
     "a state or a parameter of neurons that forward computes", "pass each state on as the neurons returned it"
 )
@@ -76,6 +83,13 @@ _AXES_BY_METHOD: dict[str, Axes | None] = {
     "single_step_forward": "one step",
     "multi_step_forward": "time first",
 }
+
+
+class Stress(NamedTuple):
+    """Changes the input of each subclass of neurons, to show what it does beyond the sample's range."""
+
+    gain: float
+    offset: float
 
 
 class _Entry(NamedTuple):
@@ -102,15 +116,12 @@ def tensors_in(nested: Any) -> Iterator[Tensor]:
         yield from tensors_in((nested.start, nested.stop, nested.step))
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
-
-
 class Tracer(TorchFunctionMode):  # type: ignore[misc]
     """It changes the module that it is given, so give it a copy."""
 
-    def __init__(self, module: Any, trials: int, steps: int, escapes: Escapes) -> None:
+    def __init__(self, module: Any, trials: int, steps: int, escapes: Escapes, stress: Stress | None) -> None:
         super().__init__()
+        self._stress = stress
         self.escapes = escapes
         self.values = Values()
         self.layers: dict[Any, Layer] = {}
@@ -202,8 +213,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         kind = kind_of(function.__name__, args, self._is_any_traced)
         if kind is None:
             return function(*args, **kwargs)
-        outside = (frame for frame in self._callers() if _package_of(frame) not in ("torch", "axonc"))
-        place = self.escapes.at(next(outside), kind, self._name(), self._span)
+        place = self.escapes.at(self._caller(), kind, self._name(), self._span)
         return self.escapes.answer(place, function, args, kwargs)
 
     def _as_before_the_call(self, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -227,8 +237,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             if name in operations.MOVING:
                 moved = self._moved(name, function, args, kwargs)
                 if name in operations.CONCATENATING:
-                    return [operations.with_constants(self, Call(name, function, args, kwargs, results[0]), moved[0])]
-                return moved
+                    moved = [operations.with_constants(self, Call(name, function, args, kwargs, results[0]), moved[0])]
+                if any(0 < layer.steps < self.steps for layer in self.layers.values()):
+                    return moved  # within the loop over time, zeros before a signal are a history that fills up
+                return [with_shift_as_delay(self, tensor, tags) for tensor, tags in zip(results, moved, strict=True)]
             plain_name = name.strip("_")
             plain_name = _IN_PLACE_OPERATORS.get(plain_name, plain_name)
             if plain_name in _COMPARISONS:
@@ -238,7 +250,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             return [operations.COMPUTING[plain_name](self, Call(plain_name, function, args, kwargs, results[0]))]
         except NotSupported as refusal:
             self.may_mistake_axes |= isinstance(refusal, OverTime)
-            return [self._unsupported(refusal.origin, tensor.shape) for tensor in results]
+            is_in_encoder = any(frame.f_globals.get("__name__") in _ENCODERS for frame in self._callers())
+            origin = _ENCODED if is_in_encoder else refusal.origin
+            return [self._unsupported(origin, tensor.shape) for tensor in results]
 
     def _tags_or_constants(self, tensor: Tensor) -> Tensor:
         return self._tags[tensor] if tensor in self._tags else torch.zeros(tensor.shape, dtype=torch.int64)
@@ -315,6 +329,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             yield frame
             frame = frame.f_back
 
+    def _caller(self) -> FrameType:
+        """Of the PyTorch function that is running."""
+        return next(frame for frame in self._callers() if package_of(frame) not in ("torch", "axonc"))
+
     def _current_place(self) -> Any:
         """The running module, and the chain of calls that has led here."""
         calls = [frame for frame in self._callers() if frame.f_globals.get("__package__") != __package__]
@@ -325,7 +343,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def _span(self) -> Span:
         for frame in self._callers():
-            if _package_of(frame) not in _LIBRARIES:
+            if package_of(frame) not in _LIBRARIES:
                 file = frame.f_code.co_filename
                 text = linecache.getline(file, frame.f_lineno).rstrip()
                 code = text.lstrip()
@@ -339,6 +357,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             return entry.function(*args, **kwargs)
         self._modules.append(entry.name)
         try:
+            if self._stress and args and overrides_methods(entry.module):
+                args = (args[0] * self._stress.gain + self._stress.offset, *args[1:])
             return self._run_neurons(entry, partial(entry.function, *args, **kwargs), (args, kwargs))
         finally:
             self._modules.pop()
@@ -361,7 +381,11 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         if neurons is None:
             return call()
 
-        layer = self.layers.setdefault(place, Layer(self._name() or "neurons", self._span(), neurons))
+        if place not in self.layers:
+            self.layers[place] = Layer(
+                self._name() or "neurons", self._span(), neurons, overrides_methods(entry.module)
+            )
+        layer = self.layers[place]
         given, *states = tensors_in(arguments)
         if neurons.held_for:
             given = given.expand(neurons.held_for, *given.shape)
@@ -427,9 +451,9 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
 
     def _check_limit(self, layer: Layer, function: str, limited: Tensor) -> None:
         """A subclass may limit its input or its voltage, which the comparison misses if the sample stays within."""
-        caller = next(frame for frame in self._callers() if _package_of(frame) not in ("torch", "axonc"))
+        caller = self._caller()
         owner = caller.f_locals.get(caller.f_code.co_varnames[0]) if caller.f_code.co_argcount else None
-        is_subclass = _package_of(caller) not in _LIBRARIES and read_neurons(owner)
+        is_subclass = package_of(caller) not in _LIBRARIES and read_neurons(owner)
         is_signal = limited.ndim > 1 and self._trials in limited.shape[:2] and not limited.requires_grad
         if is_subclass and is_signal:
             cause = Unsupported(f"the function {function} in a subclass of a framework's neurons", _USE_KNOWN_NEURONS)

@@ -1,10 +1,15 @@
 """Data that leaves the tensors is refused if the output could depend on it, and only then."""
 
 import math
+import random
+import sys
 
+import numpy as np
 import pytest
 import snntorch as snn
 import torch
+from snntorch import spikegen
+from spikingjelly.activation_based import encoding
 from torch import nn
 
 import axonc
@@ -103,3 +108,60 @@ def adds_no_noise(net, x):
 def test_logs_and_checks_are_accepted(between, capsys):
     assert_reads(Net(between), time_first)
     assert not capsys.readouterr().out
+
+
+def test_made_up_numbers_are_not_printed(capsys):
+    def prints(net, x):
+        print(abs(x.sum().item()) > 5000, file=sys.stderr)
+        return x
+
+    axonc.from_torch(Net(prints), spikes(6))
+    assert set(capsys.readouterr().err.split()) == {"False"}
+
+
+def test_the_random_generators_are_left_as_they_were():
+    def draws():
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    def first_draws(action):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        action()
+        return draws()
+
+    module, sample = Net(lambda net, x: net.log.append(draws()) or x), spikes(6)
+    assert first_draws(lambda: axonc.from_torch(module, sample)) == first_draws(lambda: None)
+
+
+def test_a_gain_that_numpy_draws_is_refused():
+    class Augmented(Net):
+        def forward(self, x):
+            return super().forward(x * np.random.uniform(0.5, 1.5))
+
+    with pytest.raises(axonc.InputError, match="random numbers from Python or NumPy"):
+        axonc.from_torch(Augmented(lambda net, x: x), spikes(6))
+
+
+@pytest.mark.parametrize("encode", [spikegen.rate_conv, encoding.PoissonEncoder()])
+def test_an_encoder_is_named(encode):
+    with pytest.raises(axonc.InputError, match="on an encoder"):
+        axonc.from_torch(Net(lambda net, x: encode(x)), spikes(6))
+
+
+def with_subclass(change):
+    class Own(snn.Leaky):
+        def forward(self, x, mem):
+            return super().forward(change(x), mem)
+
+    module = Net(lambda net, x: x)
+    module.lif = Own(0.9)
+    return module
+
+
+@pytest.mark.parametrize("change", [lambda x: x * (x < 15), lambda x: torch.where(x < -15, -x, x)])
+def test_a_subclass_that_differs_beyond_the_sample_is_refused(change):
+    with pytest.raises(axonc.InputError, match="'lif' is of a subclass that steps otherwise"):
+        axonc.from_torch(with_subclass(change), spikes(6))
+
+
+def test_a_subclass_that_steps_as_its_base_is_read():
+    assert_reads(with_subclass(torch.clone), time_first)

@@ -169,3 +169,28 @@ def test_a_view_that_is_changed_in_place():
         return padded, mem.detach()
 
     assert_reads(Stepping(before), time_first)
+
+
+class Shifted(nn.Module):
+    def __init__(self, shift, mode):
+        super().__init__()
+        self.shift, self.fc, self.lif = shift, dense(), neuron.LIFNode(step_mode=mode)
+
+    def forward(self, x):
+        shifted = self.shift(x)
+        if self.lif.step_mode == "m":
+            return self.lif(self.fc(shifted))
+        return torch.stack([self.lif(self.fc(now)) for now in shifted])
+
+
+SHIFTS = {
+    "cat": lambda x: torch.cat([torch.zeros_like(x[:2]), x[:-2]]),
+    "pad": lambda x: F.pad(x, (0, 0, 0, 0, 1, 0))[:-1],
+    "difference": lambda x: x - torch.cat([torch.zeros_like(x[:1]), x[:-1]]),
+}
+
+
+@pytest.mark.parametrize("mode", ["s", "m"])
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_a_shift_in_time_before_weights_is_a_delay(shift, mode):
+    assert_reads(Shifted(SHIFTS[shift], mode), time_first)
