@@ -39,6 +39,7 @@ class _Expected(NamedTuple):
     label: str
     span: Span | None
     values: Array  # [trial, step, neuron], with NaN where the module did not show it
+    is_subclass: bool
 
 
 def from_torch(module: Any, sample: Any, *, output: int = 0, dt: object = None) -> Network:
@@ -139,17 +140,20 @@ def _compare_layers(trace: "Trace", fed: Array, dt: float) -> None:
 def _compare_subclasses(trace: "Trace", fed: Array, dt: float) -> None:
     """A subclass is read as its base, from which it may differ only at inputs that the sample does not reach."""
     from axonc.frontends.torch.branches import quietly
-    from axonc.frontends.torch.tracer import Stress
+    from axonc.frontends.torch.escapes import is_own_check
+    from axonc.frontends.torch.module_tracer import Stress
 
     for gain, offset in _STRESSES:
         try:
             with quietly(), keeping_random_states():
                 stressed = trace.again(stress=Stress(gain, offset))
-        except (AssertionError, ValueError):  # the module's own checks may refuse such an input
-            continue
+        except Exception as error:
+            if is_own_check(error):  # the module may refuse such an input
+                continue
+            raise
         expected, _, passes, _ = _compared(stressed, fed, dt)
         for name, own in expected.items():
-            if np.mean(~passes[name]) > _ROUNDED_SHARE:
+            if own.is_subclass and np.mean(~passes[name]) > _ROUNDED_SHARE:
                 raise InputError(
                     f"{own.label} is of a subclass that steps otherwise than the framework's neurons",
                     own.span,
@@ -196,7 +200,7 @@ def _run_layers_apart(
         inputs[given_name(name)] = np.nan_to_num(values).reshape(trials, steps, *layer.shape)
         if not is_membrane:
             values = values / np.broadcast_to(layer.module.output_gain, layer.shape).ravel()
-        expected[name] = _Expected(f"layer '{layer.name}'", layer.span, values)
+        expected[name] = _Expected(f"layer '{layer.name}'", layer.span, values, layer.is_subclass)
 
     recording = _run(network, inputs, trials * steps)
     return expected, {name: output_values(network[name], recording) for name in {*expected, OUTPUT_NAME}}

@@ -20,6 +20,7 @@ from axonc.compiler.diagnostics import InputError, Span
 from axonc.compiler.ir.types import Array
 from axonc.frontends.torch.escapes import Escape, Escapes, Place
 from axonc.frontends.torch.layers import Layer, WrongCall, as_called
+from axonc.frontends.torch.module_tracer import ModuleTracer, Stress
 from axonc.frontends.torch.neurons import Axes, is_a
 from axonc.frontends.torch.provenance import (
     MOST_STEPS,
@@ -34,7 +35,7 @@ from axonc.frontends.torch.provenance import (
     frames_of,
     steps_in,
 )
-from axonc.frontends.torch.tracer import Stress, Tracer, tensors_in
+from axonc.frontends.torch.tracer import Tracer, tensors_in
 
 _FEWEST_STEPS = 3  # a loop shows only once a step has used the results of a step that itself had an earlier one
 _LONGEST_REASON = 160  # characters of an exception's message
@@ -103,7 +104,7 @@ def _traced(
     trials, steps, *shape = sample.shape
     escapes = escapes or Escapes(steps, forced={}, most_passes={})
     module = fresh_copy(original)
-    tracer = Tracer(module, trials, steps, escapes, stress)
+    tracer = ModuleTracer(module, trials, steps, escapes, stress)
     given = tracer.values.at("input", "input", tuple(shape), Span("<module>", 0, text="the input"))
     given.origin = Given()
     spare_axes = [1] * len(shape)
