@@ -105,7 +105,11 @@ def _require_recorded(network: Network, output: Population, readout: str) -> Non
     usable = [SPIKES] if readout in SPIKE_READOUTS else scored_states(output)
     for probe in network.probes:
         covers_output = probe.neurons.population == output.name and len(probe.neurons) == output.size
-        if covers_output and probe.variable in usable:
-            return
+        if not covers_output or probe.variable not in usable:
+            continue
+        if probe.interval > 1 and readout in ("last", "highest"):
+            message = f"the readout '{readout}' needs every step, and '{probe.name}' is recorded only now and then"
+            raise InputError(message, probe.span, help="record it without `every`")
+        return
     help = f"record its {' or '.join(usable)}"
     raise InputError(f"labels need a recording of all of '{output.name}'", output.span, help=help)

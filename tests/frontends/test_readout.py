@@ -96,3 +96,10 @@ def test_the_voltage_is_read_and_not_a_state_before_it():
 def test_a_frozen_model_keeps_it(readout):
     network = axonc.loads(f"{MODEL}read readout by {readout}")
     assert winner(axonc.freeze(network, axonc.run(network, inputs={"input": FED}))) == WINNERS[readout]
+
+
+@pytest.mark.parametrize("readout", ["last", "highest"])
+def test_a_recording_that_skips_steps_is_not_scored(readout):
+    skipping = MODEL.replace("record readout.v", "record readout.v every 0.5 ms")
+    with pytest.raises(axonc.InputError, match="needs every step"):
+        winner(axonc.loads(f"dt = 0.1 ms\n{skipping}read readout by {readout}"))
