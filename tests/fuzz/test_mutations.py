@@ -43,10 +43,10 @@ def altered(path, rng):
 
 
 def everything(build):
-    """What a user can see of a run, or None if the emulator rejects the files."""
+    """What a user can see of a run, or None if the emulator rejects the files or stops at an overflow."""
     try:
         return {name: array.tobytes() for name, array in axonc.run(build, threads=1).arrays.items()}
-    except axonc.BuildFault:
+    except (axonc.BuildFault, axonc.OverflowFault):
         return None
 
 
