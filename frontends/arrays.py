@@ -204,7 +204,7 @@ def _parse_cells(path: Path, rows: dict[int, list[str]]) -> Array:
         table = np.array(list(rows.values()), float)
     except ValueError:
         number, cell = next((number, cell) for number, row in rows.items() for cell in row if not _is_number(cell))
-        help = "write decimals with a point" if "," in cell else "fix the cell, or name the one column to load"
+        help = "write decimals with a point" if "," in cell else "fix the cell, or leave its column out"
         raise InputError(f"row {number} of '{path}' has {cell!r:.40}, which is not a number", help=help) from None
     return table.astype(np.int64) if are_whole(table) else table
 

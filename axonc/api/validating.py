@@ -32,7 +32,7 @@ from axonc.runtime.checks.fidelity.verdict import (
     faults_of,
     nothing_happened,
 )
-from axonc.runtime.checks.labels import Accuracy, Labels
+from axonc.runtime.checks.labels import Accuracy, Labels, read_by
 from axonc.runtime.checks.layers import LayerError, layer_errors
 from axonc.runtime.engines.native.tile_cache import keeping_tiles
 from axonc.runtime.recording.as_written import restore
@@ -183,7 +183,7 @@ def validate(
     """Runs the emitted files, the lowered network and the model as written, and compares them.
 
     `labels` has each trial's class: the number of the output neuron that should win. By default it is the input's.
-    `readout` says what wins, as in `accuracy`.
+    `readout` says what wins, as in `accuracy`, for the labels and for the verdict.
     With `firmware`, the vendor's own binaries run the files too, and are compared with the emulator.
     """
     require_kind(build, "validate", Build)
@@ -212,7 +212,7 @@ def validate(
     with keeping_tiles():  # the model and its twins have the same synapses
         model = _ModelRuns(network, interface.probes, stimulus, threads)
         populations, *on_analog = compare_fidelity(
-            network, model.as_written, Run(reference, initial), analog, model.twin, tolerance, shares
+            read_by(network, readout), model.as_written, Run(reference, initial), analog, model.twin, tolerance, shares
         )
     written = model.as_written.recording
     layers = layer_errors((network, build.lowered.network), (written, reference), interface, lowered_stimulus, threads)

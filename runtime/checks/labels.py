@@ -1,6 +1,6 @@
 """Scores a classifier's trials. Its answer is the most active neuron of its output, the first of them on a tie."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,15 @@ def outputs(network: Network) -> list[str]:
     senders = {p.pre.population for p in network.projections if p.pre.population != p.post.population}
     senders.discard(OUTPUT)  # a trained network's last layer may feed back
     return [p.name for p in network.populations if p.name not in senders and p.size > 1 and not p.model.is_source]
+
+
+def read_by(network: Network, readout: str | None) -> Network:
+    """The network with this readout at each of its outputs, if one is given."""
+    if readout is None:
+        return network
+    answering = outputs(network)
+    populations = (replace(p, readout=readout) if p.name in answering else p for p in network.populations)
+    return replace(network, populations=tuple(populations))
 
 
 def scores(population: Population, recording: Recording) -> Array | None:

@@ -120,6 +120,19 @@ def test_another_winner_is_a_fault():
     assert out.winner_agreement == 0 and "winner" in out.faults[-1]
 
 
+@pytest.mark.parametrize(("readout", "agreement"), [(None, 1), ("highest", 0)])
+def test_winners_are_judged_by_the_readout_that_is_asked_for(readout, agreement):
+    """Neither neuron fires, and the chip rounds their weights to the same."""
+    network = axonc.loads("""
+        population x[1] = input(); population out[2] = lif()
+        connect x -> out : all(), weight = [50, 50.01] * pA
+        record out.spikes, out.v
+    """)
+    inputs = {"x": np.ones((3, 5, 1), int)}
+    report = axonc.validate(axonc.compile(network, "loihi", inputs=inputs), inputs=inputs, readout=readout)
+    assert report.populations[-1].winner_agreement == agreement
+
+
 def test_the_program_that_runs_twins_gives_the_models_own_results():
     network, model = runs(CHAOS)
     plain = axonc.run(axonc.loads(CHAOS))
