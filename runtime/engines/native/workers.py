@@ -16,7 +16,7 @@ from axonc.runtime.engines.native.memory import Block
 Task = tuple[int, Block]  # the address of a C function, and its argument
 RunTasks = Callable[[int, int, int, int], object]  # takes the tasks' address and number, and the start and stop rows
 
-_WINDOW = 0.003  # seconds of work that make one measurement
+_WINDOW = 0.006  # seconds of work that make one measurement; waking the threads takes up to a tenth of that
 _FIRST_BURST = 4  # steps between two looks at the clock, after a change of mode
 _BURST_GROWTH = 4
 _LONGEST_BURST = 0.02  # seconds; each burst wakes the threads anew
@@ -24,6 +24,7 @@ _FIXED_BURST = 4096  # steps, where no mode is chosen; Python sees Ctrl-C only b
 _SHORTEST_STAY = 0.1  # seconds in the quicker mode, before the other is tried again
 _BACKOFF = 40  # or this many times the time that the last trial lost
 _SETBACK = 1.5  # threads that fall this far behind the last pace of one thread are compared with it at once
+_STARVED = 10  # a mode that falls this far behind the other is not merely warming up
 
 
 class _TaskList(NamedTuple):
@@ -43,6 +44,8 @@ class ModeChooser:
         self._seconds = 0.0
         self._other_pace = math.inf  # the seconds that a step last took in the other mode
         self._is_trial = False
+        self._is_warm = False  # a new mode starts slowly, while threads wake and data move between their caches
+        self._lost = 0.0  # the seconds that the present mode has taken beyond the other's pace
         self._stay = 0.0  # the seconds until the next trial
 
     def note(self, steps: int, seconds: float) -> None:
@@ -56,14 +59,16 @@ class ModeChooser:
 
     def _judge_window(self) -> None:
         pace = self._seconds / self._steps
-        lost = self._seconds - self._other_pace * self._steps
+        self._lost += self._seconds - self._other_pace * self._steps
         self._stay -= self._seconds
         self._steps = 0
         self._seconds = 0.0
-        if self._is_trial:
+        if not self._is_warm and pace < _STARVED * self._other_pace:
+            self._is_warm = True
+        elif self._is_trial:
             self._is_trial = False
-            self._stay = max(_SHORTEST_STAY, _BACKOFF * lost)
-            if lost > 0:
+            self._stay = max(_SHORTEST_STAY, _BACKOFF * self._lost)
+            if pace > self._other_pace:
                 self._switch(pace)
         elif self._stay <= 0 or (self.is_parallel and pace > _SETBACK * self._other_pace):
             self._is_trial = True
@@ -72,6 +77,8 @@ class ModeChooser:
     def _switch(self, pace: float) -> None:
         self.is_parallel = not self.is_parallel
         self._other_pace = pace
+        self._is_warm = False
+        self._lost = 0.0
         self.burst = _FIRST_BURST
 
 

@@ -1,6 +1,7 @@
 """The native engine equals the reference interpreter bit for bit, on every form of tile and any number of threads."""
 
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count, cycle
@@ -114,6 +115,20 @@ def test_the_threads_work_only_while_they_are_quicker_than_one(parallel_paces):
             taken += seconds
             least += steps * min(parallel_pace, 10) * 1e-6
     assert taken < 1.05 * least
+
+
+def test_the_threads_are_not_judged_by_their_slow_start():
+    """On a made-up clock they take 7 microseconds a step against 10, but three times as long for their first 100."""
+    chooser = ModeChooser()
+    steps_in_mode = Counter()
+    since_switch = 0
+    while steps_in_mode.total() < 20_000:
+        steps, is_parallel = chooser.burst, chooser.is_parallel
+        cold_steps = min(steps, max(100 - since_switch, 0))
+        chooser.note(steps, (7 * (steps + 2 * cold_steps) if is_parallel else 10 * steps) * 1e-6)
+        steps_in_mode[is_parallel] += steps
+        since_switch = since_switch + steps if chooser.is_parallel == is_parallel else 0
+    assert steps_in_mode[True] > 5 * steps_in_mode[False]
 
 
 def test_ctrl_c_leaves_no_worker_waiting_for_the_others(monkeypatch):
