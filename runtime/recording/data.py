@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from axonc.compiler.diagnostics import suggest
 from axonc.compiler.ir.network import SPIKES, Probe
@@ -51,11 +51,12 @@ class RecordedData(Mapping[str, Array]):
             return Deferred({name: partial(self.arrays.__getitem__, key) for name, key in keys.items()})
         return {name: self.arrays[key] for name, key in keys.items()}
 
-    @property
+    @cached_property
     def spike_totals(self) -> dict[str, int]:
         """How many rows each of `spikes` has."""
         known = self._known_totals
-        return {name: known[name] if name in known else len(self.spikes[name]) for name in self.spikes}
+        spikes = self.spikes
+        return {name: known[name] if name in known else len(spikes[name]) for name in spikes}
 
     @property
     def traces(self) -> dict[str, Array]:
