@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_STOPPING_SIGNALS = {signal.SIGINT, signal.SIGTERM}  # their handlers raise exceptions
+
 
 class _Outcome(NamedTuple):
     result: object
@@ -47,12 +49,25 @@ def forked_map(job: Callable[[Item], Result], items: Sequence[Item], processes: 
             reader, writer = Pipe(duplex=False)
             readers.append(stack.enter_context(reader))
             # Python warns of forking beside threads. Ours are idle, and the child uses none of their locks.
-            with writer, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            with writer, _holding_signals(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 child = os.fork()
                 if child == 0:
-                    _serve(job, items[number::processes], writer, readers)
-            stack.callback(_end, child)
+                    try:
+                        _serve(job, items[number::processes], writer, readers)
+                    finally:
+                        os._exit(0)  # reached only if a signal interrupts the child's own exit
+                stack.callback(_end, child)
         yield (_received(readers[place % processes]) for place in range(len(items)))  # type: ignore[misc]
+
+
+@contextmanager
+def _holding_signals() -> Iterator[None]:
+    """A child that is stopped before it is ready would unwind into its parent's code, and go on as a second parent."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(
@@ -61,6 +76,7 @@ def _serve(
     """The whole life of a child. It never returns into its parent's code."""
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its children
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING_SIGNALS)
         for reader in readers:  # so that writing fails if the parent is killed
             reader.close()
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for SciPy's own copy, if it is yet to be loaded

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 import time
 import warnings
@@ -50,3 +51,30 @@ def test_the_reference_gives_the_same_trials_from_several_processes(monkeypatch,
     forked = axonc.validate(build, trials=4, threads=2)
     assert forked.exact and len(in_turn.spikes["cells"])
     assert all(np.array_equal(forked.reference[key], in_turn[key]) for key in ("cells.v", "cells.spikes"))
+
+
+STOPPED_AT_ONCE = """
+import os, signal, sys
+from axonc.runtime.processes import forked_map
+
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+fork = os.fork
+
+def fork_and_stop():
+    child = fork()
+    if child == 0:
+        os.kill(os.getpid(), signal.SIGTERM)
+    return child
+
+os.fork = fork_and_stop
+try:
+    with forked_map(abs, [1, 2], 2):
+        pass
+finally:
+    print("the parent's code", flush=True)
+"""
+
+
+def test_a_child_that_is_stopped_at_once_never_runs_its_parents_code():
+    done = subprocess.run([sys.executable, "-c", STOPPED_AT_ONCE], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "the parent's code\n"
