@@ -63,10 +63,9 @@ def checked_network(trace: "Trace", fed: Array, dt: object) -> Network:
         _compare_subclasses(trace, fed, seconds)
     network = replace(network, reading=(f"dt = {seconds:g} s", "from = PyTorch"))
     readout = ending_of(trace).readout
-    if readout in (None, "mean"):  # as without a readout, or for spikes their count
+    if readout is None or readout == "mean":  # the default readout already ranks by the mean, or by the count of spikes
         return network
-    populations = [replace(own, readout=readout) if own.name == OUTPUT_NAME else own for own in network.populations]
-    return replace(network, populations=tuple(populations))
+    return network.with_readouts({OUTPUT_NAME: readout})
 
 
 def traced(module: Any, sample: Any, output: int) -> "tuple[Trace, Array]":

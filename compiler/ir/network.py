@@ -317,6 +317,11 @@ class Network:
     # For some populations, the most neurons that a SpiNNaker core may hold, as a script for sPyNNaker can ask.
     neurons_per_core: Mapping[str, int] = field(default_factory=dict)
 
+    def with_readouts(self, readouts: Mapping[str, str]) -> "Network":
+        """A copy in which each named population has the given readout."""
+        populations = (replace(each, readout=readouts.get(each.name, each.readout)) for each in self.populations)
+        return replace(self, populations=tuple(populations))
+
     @cached_property
     def by_name(self) -> Mapping[str, Population]:
         return {population.name: population for population in self.populations}

@@ -200,7 +200,7 @@ class Builder:
             name = population.name
             if not np.array_equal(neurons.indices, range(population.size)):
                 raise InputError("a readout is for a whole population", help=f"name all of '{name}'")
-            if population.model.is_source or (self._columns.joins_layer(neurons, neurons)):
+            if population.model.is_source or self._columns.joins_layer(neurons, neurons):
                 raise InputError(f"'{name}' is a source or a layer, and has no readout", help="name the output neurons")
             if name in self._readouts:
                 raise checks.defined_twice(f"the readout of '{name}'", span, self._readouts[name][1])

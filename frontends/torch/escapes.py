@@ -72,11 +72,8 @@ def kind_of(name: str, args: tuple[Any, ...], is_traced: Callable[[Any], bool]) 
         return "noise" if name in _DRAWS else None
     if name == "__getitem__":
         indices = args[1] if isinstance(args[1], tuple) else args[1:]
-        return (
-            "size"
-            if any(is_traced(index) and getattr(index, "dtype", None) == torch.bool for index in indices)
-            else None
-        )
+        has_traced_mask = any(is_traced(index) and getattr(index, "dtype", None) == torch.bool for index in indices)
+        return "size" if has_traced_mask else None
     return "size" if name == "where" and len(args) == 1 else _KINDS.get(name)
 
 

@@ -152,18 +152,23 @@ def _image_frames(recorder: Recorder, tags: Tensor, spatial_axes: int) -> Frames
     return frames
 
 
+def _geometry_of(call: Call, in_shape: tuple[int, ...]) -> Convolution:
+    """Of a call of `conv1d` or its like."""
+    return convolution(
+        in_shape,
+        tuple(call.argument(1, "weight").shape),
+        stride=call.argument(3, "stride", 1),
+        padding=call.argument(4, "padding", 0),
+        dilation=call.argument(5, "dilation", 1),
+        groups=call.argument(6, "groups", 1),
+    )
+
+
 def _convolution_over_time(recorder: Recorder, call: Call, tags: Tensor) -> Tensor:
     """A dense layer on delayed copies of [trial, channel, step]. Place n of its result is taken for step n."""
     kernel = call.argument(1, "weight")
     groups = call.argument(6, "groups", 1)
-    geometry = convolution(
-        tags.shape[1:],
-        tuple(kernel.shape),
-        stride=call.argument(3, "stride", 1),
-        padding=call.argument(4, "padding", 0),
-        dilation=call.argument(5, "dilation", 1),
-        groups=groups,
-    )
+    geometry = _geometry_of(call, tags.shape[1:])
     places = geometry.places
     if geometry.stride != (1,) or places < recorder.steps:
         raise OverTime("a convolution over time that changes the number of steps")
@@ -190,14 +195,7 @@ def _convolution(recorder: Recorder, call: Call) -> Tensor:
     if tags.ndim == kernel.ndim == 3 and _runs_through_time(recorder, tags, axis=2):
         return _convolution_over_time(recorder, call, tags)
     frames = _image_frames(recorder, tags, kernel.ndim - 2)
-    geometry = convolution(
-        frames.shape,
-        tuple(kernel.shape),
-        stride=call.argument(3, "stride", 1),
-        padding=call.argument(4, "padding", 0),
-        dilation=call.argument(5, "dilation", 1),
-        groups=call.argument(6, "groups", 1),
-    )
+    geometry = _geometry_of(call, frames.shape)
     bias = call.argument(2, "bias")
     if bias is not None:
         bias = np.repeat(as_floats(bias), geometry.places)

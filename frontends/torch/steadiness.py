@@ -43,17 +43,16 @@ def wiring_of(feed: Feed) -> Wiring:
             origin = value.origin
             if delay:
                 wiring.delays.append(delay)
-            elif value in seen:
+            if delay or value in seen:
                 continue
-            elif isinstance(origin, Mapping):
+            seen.add(value)
+            if isinstance(origin, Mapping):
                 wiring.maps.append((value, origin))
                 unread += origin.feeds
             elif isinstance(origin, MaxPooling):
                 unread.append(origin.feed)
             elif not isinstance(origin, Unsupported):
                 wiring.sources.add(value)
-            if not delay:
-                seen.add(value)
     return wiring
 
 

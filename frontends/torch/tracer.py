@@ -23,9 +23,7 @@ from axonc.frontends.frameworks.conventions import FRAMEWORKS
 from axonc.frontends.torch import operations
 from axonc.frontends.torch.aliases import retag_views
 from axonc.frontends.torch.escapes import Escapes, kind_of, package_of
-from axonc.frontends.torch.layers import (
-    is_binary,
-)
+from axonc.frontends.torch.layers import is_binary
 from axonc.frontends.torch.operations import Call, NotSupported, OverTime
 from axonc.frontends.torch.provenance import (
     TIMELESS,

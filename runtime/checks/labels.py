@@ -1,6 +1,6 @@
 """Scores a classifier's trials. Its answer is the most active neuron of its output, the first of them on a tie."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -82,9 +82,7 @@ def read_by(network: Network, readout: str | None) -> Network:
     """The network with this readout at each of its outputs, if one is given."""
     if readout is None:
         return network
-    answering = outputs(network)
-    populations = (replace(p, readout=readout) if p.name in answering else p for p in network.populations)
-    return replace(network, populations=tuple(populations))
+    return network.with_readouts(dict.fromkeys(outputs(network), readout))
 
 
 def scores(population: Population, recording: Recording) -> Array | None:

@@ -62,8 +62,9 @@ def _unmatched_keys(first: Array, second: Array) -> Iterator[tuple[Array, Array,
         trials, steps, size = (
             int(max(ours[:, axis].max(initial=0), theirs[:, axis].max(initial=0))) + 1 for axis in range(3)
         )
+        strides = np.array([steps * size, size, 1])
         # Each spike becomes a number, whose last bit says which run has it. A stable sort only merges the two lists.
-        tagged = [rows @ (2 * np.array([steps * size, size, 1])) + run for run, rows in enumerate((ours, theirs))]
+        tagged = [rows @ (2 * strides) + run for run, rows in enumerate((ours, theirs))]
         merged = np.sort(np.concatenate(tagged), kind="stable")
         keys = merged >> 1
         # A spike counts +1 in one run and -1 in the other, so that matching spikes cancel.
@@ -80,6 +81,7 @@ def coincidence(first: Array, second: Array) -> tuple[float, int | None]:
     differing_steps = []  # the earliest of each block
     for keys, surplus, (_, steps, size) in _unmatched_keys(first, second):
         unmatched += int(surplus.sum())
-        differing_steps.append(int((keys // size % steps).min()))
+        step_of_key = keys // size % steps
+        differing_steps.append(int(step_of_key.min()))
     share = 1 - unmatched / max(len(first) + len(second), 1)
     return share, min(differing_steps, default=None)

@@ -63,7 +63,8 @@ class _CountCheck(Check[CountDeviation]):
     def measure(self, run: Run) -> CountDeviation:
         found = self.measure_later_twin(run)
         same_step, _ = run.coincidence(self.population, self.written)
-        return found._replace(moved=(1 - same_step) * (2 * self._total + found.gained))
+        run_total = self._total + found.gained
+        return found._replace(moved=(1 - same_step) * (self._total + run_total))
 
     def measure_later_twin(self, run: Run) -> CountDeviation:
         total = run.recording.spike_totals[self.population]

@@ -232,11 +232,4 @@ def test_norses_encoder_of_constant_currents():
 
 
 def test_norses_recurrent_sequential():
-    def run(module, sample):
-        state, outputs = None, []
-        for step in range(STEPS):
-            output, state = module(sample[:, step], state)
-            outputs.append(output)
-        return torch.stack(outputs, 1)
-
-    assert_reads(norse.RecurrentSequential(dense(6, 6, gain=2), norse.LIFCell()), run)
+    assert_reads(norse.RecurrentSequential(dense(6, 6, gain=2), norse.LIFCell()), with_state)
